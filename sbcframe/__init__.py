@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING
 
 from sbcframe import testing
+from sbcframe.arguments import whole_number
 from sbcframe.concepts.backend import Backend, FunctionBackend
 from sbcframe.concepts.binding import bind_datasets
 from sbcframe.concepts.datasets import Datasets
+from sbcframe.concepts.density import LogDensity
 from sbcframe.concepts.derived import DerivedQuantities
 from sbcframe.concepts.diagnostics import (
     CountDiagnostic,
@@ -78,6 +80,7 @@ __all__ = [
     "Generator",
     "HashError",
     "InputError",
+    "LogDensity",
     "LogicalDiagnostic",
     "MixtureGenerator",
     "NumericDiagnostic",
@@ -136,6 +139,7 @@ __all__ = [
     "rhat_components",
     "split_by_model",
     "testing",
+    "whole_number",
 ]
 
 if not TYPE_CHECKING:  # type checkers should still flag an unknown name

@@ -11,7 +11,20 @@ from sbcframe.errors import InputError
 
 
 def whole_number(name: str, value: object, minimum: int = 0) -> int:
-    """Return `value` as an int. Floats such as ``1e3`` pass if they are whole."""
+    """Check an argument that counts something, as sbcframe checks its own.
+
+    Parameters
+    ----------
+    name : str
+        The argument's name, for the message of the `InputError`.
+    value : object
+        Floats such as ``1e3`` pass if they are whole.
+    minimum : int, default 0
+
+    Returns
+    -------
+    int
+    """
     if isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
         if (isinstance(value, Integral) or number.is_integer()) and number >= minimum:

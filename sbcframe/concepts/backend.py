@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sbcframe.arguments import check_signature, describe
+from sbcframe.concepts.density import LogDensity
 from sbcframe.concepts.diagnostics import Diagnostic
 from sbcframe.errors import InputError
 from sbcframe.hashing import default_digest, default_hook
@@ -110,6 +111,19 @@ class Backend(ABC):
         """
         return None
 
+    def model_density(self, generated: Any) -> LogDensity | None:
+        """Return the log density that `fit` samples for a dataset, if the backend can tell."""
+        return None
+
+    def log_marginal_likelihood(
+        self, fit: Any, generated: Any, *, rng: np.random.Generator
+    ) -> float:
+        """Return the log marginal likelihood of a dataset, for `BayesFactorBackend`.
+
+        `LogDensity.log_marginal` estimates it from posterior draws.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no marginal likelihood.")
+
     def prepare(self, generated: Any) -> None:  # noqa: B027
         """Do slow one-off work, such as compiling, so that it does not count toward ``timeout``.
 
@@ -155,6 +169,13 @@ class FunctionBackend(Backend):
 
     def fit(self, generated: Any, *, rng: np.random.Generator, cores: int) -> Any:
         return self.f(generated, rng, **self.kwargs)
+
+
+def implements(backend: Backend, method: str) -> bool:
+    """Tell whether a backend has its own version of an optional method."""
+    return getattr(type(backend), method) is not getattr(Backend, method) or method in getattr(
+        backend, "__dict__", ()
+    )
 
 
 def backend_name(backend: Backend) -> str:

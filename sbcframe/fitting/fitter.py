@@ -85,8 +85,9 @@ class Fitter:
             converted = backend.to_draws(raw, rng=rng_for(task.stream, f"draws {task.attempt}"))
         draws = read_draws(converted, {name: value.shape for name, value in task.truth.items()})
         diagnostics = backend.diagnostics(raw, output=log.output, warnings=log.warnings)
-        if diagnostics is None and "diverging" in draws.sample_stats:
-            diagnostics = {"n_divergent": np.count_nonzero(draws.sample_stats["diverging"])}
+        if "diverging" in draws.sample_stats and isinstance(diagnostics, Mapping | None):
+            n_divergent = np.count_nonzero(draws.sample_stats["diverging"])
+            diagnostics = {"n_divergent": n_divergent, **(diagnostics or {})}
         cdf = backend.posterior_cdf(raw, dict(task.truth))
         return Fit(
             draws,

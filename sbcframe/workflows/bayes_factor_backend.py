@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sbcframe.arguments import describe, whole_number
-from sbcframe.concepts.backend import Backend, backend_name, require_backend
+from sbcframe.concepts.backend import Backend, backend_name, implements, require_backend
 from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.diagnostics import Diagnostic
 from sbcframe.concepts.draws import Draws
@@ -178,7 +178,7 @@ class BayesFactorBackend(Backend):
         ):
             if backend is not None or self.shapes[k] or function is None:
                 require_backend(backend)
-            if function is None and not hasattr(backend, "log_marginal_likelihood"):
+            if function is None and not implements(backend, "log_marginal_likelihood"):
                 raise InputError(
                     f"Model {k} has no marginal likelihood. Pass a function of the data in "
                     f"log_marginals, or give {backend_name(backend)} a method "
