@@ -1,15 +1,15 @@
 """Hashes of code and state that are stable between processes."""
 
-from sbcframe.hashing.data import data_digest
 from sbcframe.hashing.fingerprints import (
+    Fingerprint,
+    data_digest,
     default_digest,
     default_hook,
     fingerprint,
     hash_content,
 )
-from sbcframe.hashing.origins import module_kind
+from sbcframe.hashing.origins import jax_uses_float64, module_kind
 from sbcframe.hashing.surveys import Survey, survey
-from sbcframe.hashing.walk import Fingerprint
 
 __all__ = [
     "Fingerprint",
@@ -19,6 +19,7 @@ __all__ = [
     "default_hook",
     "fingerprint",
     "hash_content",
+    "jax_uses_float64",
     "module_kind",
     "survey",
 ]

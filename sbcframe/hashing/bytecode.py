@@ -2,16 +2,15 @@
 
 import dis
 import inspect
+import sys
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
-
-from sbcframe.hashing.instructions import CONSTANT, JUMP, VARIABLE, Instruction, read_instructions
 
 Chain = tuple[str, ...]
 
@@ -22,6 +21,31 @@ _VARIABLE_LOADS = frozenset(
 _MEANINGFUL_FLAGS = (
     inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 )
+_CONSTANT, _NAME = frozenset(dis.hasconst), frozenset(dis.hasname)
+_VARIABLE, _JUMP = frozenset(dis.haslocal + dis.hasfree), frozenset(dis.hasjrel)
+# The low bits of these arguments only say how the call that follows is set up.
+_SHIFTS = {"LOAD_GLOBAL": 1, "LOAD_SUPER_ATTR": 2, "LOAD_ATTR": int(sys.version_info >= (3, 12))}
+# The compiler picks among these by line breaks, or by whether a name was imported in the same file.
+_SKIPPED = frozenset({"NOP", "NOT_TAKEN", "PUSH_NULL", "RESUME", "PRECALL"})
+_RENAMED = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_FAST_BORROW": "LOAD_FAST"}
+_FUSED = {
+    "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW": ("LOAD_FAST", "LOAD_FAST"),
+    "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
+    "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
+}
+# A class statement inside a function stores these.
+_CLASS_METADATA = ("__doc__", "__firstlineno__", "__qualname__", "__static_attributes__")
+_ANNOTATIONS_FLAG = 4
+
+
+class _Instruction(NamedTuple):
+    """One instruction. Its value is its constant, its name, or the offset that it jumps to."""
+
+    name: str
+    value: Any
+    offset: int
+    opcode: int
 
 
 class Import(NamedTuple):
@@ -35,7 +59,7 @@ class Import(NamedTuple):
 
 
 @dataclass
-class Summary:
+class CodeInfo:
     """A code object and those nested in it. `helpers.f(x)` reads the chain `("helpers", "f")`."""
 
     digest: str = ""
@@ -45,10 +69,10 @@ class Summary:
 
 
 @lru_cache(maxsize=1024)
-def summarise(code: CodeType) -> Summary:
+def read_code(code: CodeType) -> CodeInfo:
     """Digest a code object, and list what it reads from outside."""
-    instructions = read_instructions(code)
-    summary = Summary()
+    instructions = _read_instructions(code)
+    info = CodeInfo()
     offsets = [instruction.offset for instruction in instructions]
     flags = code.co_flags & _MEANINGFUL_FLAGS
     n_starred = bool(flags & inspect.CO_VARARGS) + bool(flags & inspect.CO_VARKEYWORDS)
@@ -56,28 +80,28 @@ def summarise(code: CodeType) -> Summary:
     text: list[object] = [code.co_argcount, code.co_posonlyargcount, flags]
     text.append(code.co_varnames[:n_arguments])
     for index, (name, value, _, opcode) in enumerate(instructions):
-        if opcode in JUMP:
+        if opcode in _JUMP:
             name = name.replace("_FORWARD", "").replace("_BACKWARD", "")
             value = _destination(instructions, offsets, value)
-        elif opcode in CONSTANT:
-            value = _constant(value, summary)
+        elif opcode in _CONSTANT:
+            value = _constant(value, info)
         elif name in _GLOBAL_LOADS:
-            summary.globals.add((value, *_attributes_after(instructions, index)))
+            info.globals.add((value, *_attributes_after(instructions, index)))
         elif name in _VARIABLE_LOADS:
-            summary.variables[value].add(_attributes_after(instructions, index))
+            info.variables[value].add(_attributes_after(instructions, index))
         elif name == "IMPORT_NAME":
-            summary.imports += _imports(instructions, index)
+            info.imports += _imports(instructions, index)
         text += name, value
     if code.co_exceptiontable:
         for entry in dis.Bytecode(code).exception_entries:  # type: ignore[attr-defined]
             start, end, target = (bisect_left(offsets, offset) for offset in entry[:3])
             if start < end:
                 text.append((start, end, target, entry.depth, entry.lasti))
-    summary.digest = xxh3_128_hexdigest(ascii(text).encode())
-    return summary
+    info.digest = xxh3_128_hexdigest(ascii(text).encode())
+    return info
 
 
-def _destination(instructions: list[Instruction], offsets: list[int], offset: int) -> int:
+def _destination(instructions: list[_Instruction], offsets: list[int], offset: int) -> int:
     """Return where a jump ends. Python 3.11 shortens a jump to a jump only within one line."""
     index = bisect_left(offsets, offset)
     passed = set()
@@ -87,35 +111,116 @@ def _destination(instructions: list[Instruction], offsets: list[int], offset: in
     return index
 
 
-def _constant(value: object, summary: Summary) -> object:
+def _constant(value: object, info: CodeInfo) -> object:
     """Return a form of a constant with a stable repr, adding what nested code reads."""
     if isinstance(value, CodeType):
-        nested = summarise(value)
-        summary.globals |= nested.globals
-        summary.imports += nested.imports
+        nested = read_code(value)
+        info.globals |= nested.globals
+        info.imports += nested.imports
         for variable, chains in nested.variables.items():
-            summary.variables[variable] |= chains
+            info.variables[variable] |= chains
         return ["code", nested.digest]
     if isinstance(value, frozenset):
-        return ["set", sorted(ascii(_constant(item, summary)) for item in value)]
+        return ["set", sorted(ascii(_constant(item, info)) for item in value)]
     if isinstance(value, tuple):
-        return tuple(_constant(item, summary) for item in value)
+        return tuple(_constant(item, info) for item in value)
     return value
 
 
-def _attributes_after(instructions: list[Instruction], index: int) -> Chain:
+def _attributes_after(instructions: list[_Instruction], index: int) -> Chain:
     end = index + 1
     while instructions[end].name == "LOAD_ATTR":
         end += 1
     return tuple([instruction.value for instruction in instructions[index + 1 : end]])
 
 
-def _imports(instructions: list[Instruction], index: int) -> list[Import]:
+def _imports(instructions: list[_Instruction], index: int) -> list[Import]:
     """Read the import statement whose IMPORT_NAME is at `index`."""
     level, members, module = (each.value for each in instructions[index - 2 : index + 1])
     stores = (each for each in instructions[index + 1 :] if each.name.startswith("STORE_"))
     binds_top = not members and instructions[index + 1].name != "IMPORT_FROM"
     return [
-        Import(module, level, member, binds_top, store.value if store.opcode in VARIABLE else None)
+        Import(module, level, member, binds_top, store.value if store.opcode in _VARIABLE else None)
         for member, store in zip(members or [None], stores, strict=False)
     ]
+
+
+def _read_instructions(code: CodeType) -> list[_Instruction]:
+    """List instructions, without those caused only by layout, docstrings or annotations."""
+    kept: list[_Instruction] = []
+    for instruction in _decode(code):
+        name, value = instruction[:2]
+        if name == "STORE_NAME" and value in _CLASS_METADATA and _is_constant(kept[-1]):
+            kept.pop()
+        elif name == "SET_FUNCTION_ATTRIBUTE" and value == _ANNOTATIONS_FLAG:
+            if not _drop_annotations(kept):
+                kept.append(instruction)
+        elif name == "MAKE_FUNCTION" and value and value & _ANNOTATIONS_FLAG:  # before Python 3.13
+            flags = value ^ _ANNOTATIONS_FLAG if _drop_annotations(kept) else value
+            kept.append(instruction._replace(value=flags))
+        else:
+            kept.append(instruction)
+    return kept
+
+
+def _is_constant(instruction: _Instruction) -> bool:
+    return instruction.name in ("LOAD_CONST", "LOAD_SMALL_INT")
+
+
+def _drop_annotations(kept: list[_Instruction]) -> bool:
+    """Remove the tuple of annotations of the nested function that is being made, if it is simple.
+
+    It lies on the stack below the function's code and closure.
+    """
+    end = len(kept) - 1
+    while not isinstance(kept[end].value, CodeType):
+        end -= 1
+    if kept[end].value.co_freevars:
+        end -= len(kept[end].value.co_freevars) + 1
+    n_values = 0
+    for start in range(end - 1, -1, -1):
+        name, value = kept[start][:2]
+        if name in ("LOAD_CONST", "LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF", "LOAD_NAME"):
+            n_values += 1
+        elif name in ("BUILD_TUPLE", "BUILD_LIST"):
+            n_values += 1 - value
+        elif name in ("BINARY_SUBSCR", "BINARY_OP"):
+            n_values -= 1
+        elif name != "LOAD_ATTR":
+            return False
+        if n_values == 1:
+            del kept[start:end]
+            return True
+    return False
+
+
+def _decode(code: CodeType) -> list[_Instruction]:
+    """List instructions with their arguments resolved, several times faster than `dis`."""
+    cells = tuple(name for name in code.co_cellvars if name not in code.co_varnames)
+    variables = code.co_varnames + cells + code.co_freevars
+    raw = code.co_code
+    starts = [offset for offset in range(0, len(raw), 2) if raw[offset]]  # 0 is an inline cache
+    instructions = []
+    extension = 0
+    for offset, end in zip(starts, [*starts[1:], len(raw)], strict=True):
+        opcode, argument = raw[offset], raw[offset + 1] | extension
+        extension = argument << 8 if opcode == dis.EXTENDED_ARG else 0
+        name = dis.opname[opcode]
+        value: object = argument if opcode >= dis.HAVE_ARGUMENT else None
+        if name in _SKIPPED or opcode == dis.EXTENDED_ARG:
+            continue
+        if name in _FUSED:
+            first, name = _FUSED[name]
+            opcode = dis.opmap[first]
+            instructions.append(_Instruction(first, variables[argument >> 4], offset, opcode))
+            opcode, value = dis.opmap[name], variables[argument & 15]
+        elif opcode in _CONSTANT:
+            value = code.co_consts[argument]
+        elif opcode in _NAME:
+            value = code.co_names[argument >> _SHIFTS.get(name, 0)]
+        elif opcode in _VARIABLE:
+            value = variables[argument]
+        elif opcode in _JUMP:
+            value = end + 2 * (-argument if "BACKWARD" in name else argument)
+        instructions.append(_Instruction(_RENAMED.get(name, name), value, offset, opcode))
+    return instructions

@@ -1,11 +1,47 @@
 """The hash of an object's state and of the user's code that it can reach."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
 
-from sbcframe.hashing.walk import Fingerprint, Walk, looking_through
+import numpy as np
+from xxhash import xxh3_128_hexdigest
 
-Method = TypeVar("Method", bound=Callable[..., object])
+from sbcframe.errors import HashError
+from sbcframe.hashing.graphs import Link, Vertex, full_digest, shallow_digest
+from sbcframe.hashing.nodes import AccessPath, Node, Step, qualified
+from sbcframe.hashing.objects import describe, describe_file, describe_state
+from sbcframe.hashing.origins import JAX_LIBRARIES, jax_uses_float64
+from sbcframe.hashing.surveys import generator_state, is_generator, is_global, survey
+from sbcframe.hashing.values import ENCODERS, encode_text, is_array_like, plain_digest, plain_form
+
+_Hook = TypeVar("_Hook", bound=Callable[..., object])
+_MAX_DEPTH = 100_000
+_SPLIT_INTO_PARTS = (encode_text("instance"), encode_text("dict"))
+# By id, the objects whose hook is running, each with the parts that `default_digest` found for it.
+_inside_hooks: ContextVar[dict[int, dict[str, str]]] = ContextVar("inside_hooks")
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """An object's hash, and what it is made of.
+
+    Attributes
+    ----------
+    digest : str
+        32 hexadecimal digits.
+    parts : dict
+        A digest for each readable name, such as ``"self.n_draws"`` or ``"numpy version"``.
+        Comparing the parts of two fingerprints tells what changed.
+    """
+
+    digest: str
+    parts: dict[str, str]
 
 
 def fingerprint(obj: object) -> Fingerprint:
@@ -26,7 +62,7 @@ def fingerprint(obj: object) -> Fingerprint:
     HashError
         If some part cannot be hashed.
     """
-    return Walk(obj, "self").run()
+    return _Hasher(obj, "self").run()
 
 
 def hash_content(*objects: object) -> str:
@@ -47,18 +83,199 @@ def hash_content(*objects: object) -> str:
     HashError
         If some part cannot be hashed.
     """
-    return Walk(objects, "objects").run().digest
+    return _Hasher(objects, "objects").run().digest
+
+
+def data_digest(value: object) -> bytes:
+    """Digest one simulation's data.
+
+    Parameters
+    ----------
+    value : object
+        Dicts (the order of keys counts), lists, tuples, arrays, scalars, strings, None and
+        DataFrames, whose digest is the same in every process, version and memory layout. Other
+        objects are hashed as by `fingerprint`, but random generators count with their state and
+        libraries without their version.
+
+    Returns
+    -------
+    bytes
+        16 bytes.
+
+    Raises
+    ------
+    HashError
+        If some part cannot be hashed.
+    """
+    return plain_digest(value) or bytes.fromhex(
+        _Hasher(value, "generated", is_data=True).run().digest
+    )
 
 
 def default_digest(obj: object) -> str:
     """Hash an object's code and state, ignoring its own ``hash_for_cache`` method."""
-    with looking_through(obj) as parts:
+    with _ignoring_hook(obj) as parts:
         found = fingerprint(obj)
     parts.update(found.parts)
     return found.digest
 
 
-def default_hook(method: Method) -> Method:
-    """Mark a ``hash_for_cache`` method that only calls `default_digest`, to be looked through."""
+def default_hook(method: _Hook) -> _Hook:
+    """Mark a ``hash_for_cache`` method that only calls `default_digest`, so the hash skips it."""
     method.default_hook = method  # type: ignore[attr-defined]
     return method
+
+
+@contextmanager
+def _ignoring_hook(obj: object) -> Iterator[dict[str, str]]:
+    """Ignore an object's ``hash_for_cache`` in this block, so that it cannot call itself."""
+    inside: dict[int, dict[str, str]] = {id(obj): {}} | _inside_hooks.get({})
+    token = _inside_hooks.set(inside)
+    try:
+        yield inside[id(obj)]
+    finally:
+        _inside_hooks.reset(token)
+
+
+class _Hasher:
+    """Hash the graph under `root`, called `name` in messages, without recursion."""
+
+    def __init__(self, root: object, name: str, *, is_data: bool = False) -> None:
+        self.root, self.name, self.is_data = root, name, is_data
+        self.seen: dict[int, tuple[Link, object]] = {}  # keeps objects alive, so ids are unique
+        self.stack: list[Iterator[None]] = []
+        self.versions: dict[str, str] = {}
+        self.parts: defaultdict[str, list[Link]] = defaultdict(list)
+        self.first_module: str | None = None
+
+    def run(self) -> Fingerprint:
+        """Return the fingerprint of the root."""
+        if _has_hook(self.root):
+            return self._call_hook(self.root, self.name)
+        root = self._link(self.root, None, self.name)
+        if not (isinstance(root, Vertex) and root.label in _SPLIT_INTO_PARTS):
+            self.parts[self.name].append(root)
+        while self.stack:
+            if next(self.stack[-1], True):
+                self.stack.pop()
+        settings = {} if self.is_data else self._settings()
+        vertices = [link for link, _ in self.seen.values() if isinstance(link, Vertex)]
+        content = full_digest(root, vertices) + b"".join(settings.values())
+        parts = {name: set(map(shallow_digest, links)) for name, links in self.parts.items()}
+        parts |= {name: {encoded} for name, encoded in settings.items()}
+        return Fingerprint(
+            xxh3_128_hexdigest(content),
+            {name: xxh3_128_hexdigest(b"".join(sorted(each))) for name, each in parts.items()},
+        )
+
+    def _settings(self) -> dict[str, bytes]:
+        settings = {f"{name} version": version for name, version in sorted(self.versions.items())}
+        if not JAX_LIBRARIES.isdisjoint(self.versions):
+            settings["jax_enable_x64"] = str(jax_uses_float64())
+        return {name: encode_text(f"{name} {value}") for name, value in settings.items()}
+
+    def _link(self, obj: Any, before: AccessPath | None, step: Step, defined: bool = False) -> Link:
+        """Return a plain value's encoding, or else a vertex, which goes on the stack if new."""
+        if known := self.seen.get(id(obj)):
+            return known[0]
+        if (encode := ENCODERS.get(type(obj))) and (encoded := encode(obj)):
+            if isinstance(obj, np.ndarray):
+                self.seen[id(obj)] = encoded, obj
+            return encoded
+        if len(self.stack) > _MAX_DEPTH:
+            raise _error(obj, AccessPath(None, self.name), "it is nested without end")
+        path = AccessPath(before, step, defined)
+        node = self._describe(obj, path)
+        if node.problem:
+            raise _error(obj, path, node.problem)
+        if node.library and node.library.version:
+            self.versions[node.library.name] = node.library.version
+        self.first_module = self.first_module or node.module
+        vertex = Vertex(encode_text(node.label), node.unordered, is_name=node.is_name)
+        self.seen[id(obj)] = vertex, obj
+        self.stack.append(self._fill(vertex, node, path))
+        return vertex
+
+    def _fill(self, vertex: Vertex, node: Node, path: AccessPath) -> Iterator[None]:
+        """Link a vertex to its children, pausing while each new one is filled."""
+        depth = len(self.stack)
+        splits = path.before is None and vertex.label in _SPLIT_INTO_PARTS
+        for step, child in node.children:
+            link = self._link(child, path, step)
+            vertex.links.append(link)
+            if splits and step != ".keys()":
+                self.parts[self._part_name(step)].append(link)
+            if len(self.stack) > depth:
+                yield
+        vertex.own += vertex.links
+        for definition in node.definitions:
+            name = qualified(definition, self.first_module)
+            link = self._link(definition.value, path, name, defined=True)
+            vertex.links += b"=" + encode_text(definition.key), link
+            is_name = isinstance(link, Vertex) and link.is_name
+            (vertex.own if is_name else self.parts[name]).append(link)
+            if len(self.stack) > depth:
+                yield
+        vertex.close()
+
+    def _part_name(self, step: Step) -> str:
+        if isinstance(step, tuple):
+            return step[0] if isinstance(step[0], str) else self.name
+        return self.name if step == ".__reduce__()" else f"{self.name}{step}"
+
+    def _describe(self, obj: Any, path: AccessPath) -> Node:
+        cls = type(obj)
+        if _has_hook(obj):
+            return Node(f"hook {self._call_hook(obj, ' -> '.join(path.names())).digest}")
+        try:
+            if is_array_like(cls):
+                return Node("array", [("", plain_form(obj))])
+            if is_generator(cls):
+                counts = not is_global(obj) and id(obj) not in self._reseeded
+                algorithm = type(getattr(obj, "_bit_generator", obj))  # reseeding keeps it
+                content = algorithm, counts and generator_state(obj)
+                return Node("generator", [(".__class__", cls), ("", content)])
+            if issubclass(cls, Path):
+                return describe_file(obj)
+            if issubclass(cls, PurePath):
+                return Node(f"pure path {obj.as_posix()}")
+            return describe(obj) or describe_state(obj)
+        except Exception as error:
+            raise _error(obj, path, f"reading it raised {error!r}") from error
+
+    @cached_property
+    def _reseeded(self) -> set[int]:
+        """The generators whose state cannot matter, since each fit starts by reseeding them."""
+        return set() if self.is_data else set(map(id, survey(self.root).generators.values()))
+
+    def _call_hook(self, obj: Any, where: str) -> Fingerprint:
+        # A class that is sent to another process loses the names of the functions around it.
+        name = encode_text(type(obj).__qualname__.rpartition("<locals>.")[2])
+        with _ignoring_hook(obj) as default_parts:
+            content = obj.hash_for_cache()
+            if content is None:
+                raise _error(obj, AccessPath(None, where), "its hash_for_cache() returned None")
+            found = _Hasher(content, f"{where}.hash_for_cache()", is_data=self.is_data).run()
+        return Fingerprint(
+            xxh3_128_hexdigest(b"hook" + name + found.digest.encode()),
+            {"self.__class__": xxh3_128_hexdigest(name)} | default_parts | found.parts,
+        )
+
+
+def _has_hook(obj: object) -> bool:
+    hook = getattr(type(obj), "hash_for_cache", None)
+    return (
+        callable(hook)
+        and getattr(hook, "default_hook", None) is not hook
+        and id(obj) not in _inside_hooks.get({})
+    )
+
+
+def _error(obj: object, path: AccessPath, problem: str) -> HashError:
+    cls = type(obj)
+    kind = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
+    return HashError(
+        f"Cannot hash {' -> '.join(path.names())} (of type {kind}) for the cache: {problem}. "
+        "Give the class that holds or uses it a method hash_for_cache() that returns what "
+        "determines its results, or run without a cache."
+    )

@@ -8,23 +8,23 @@ from xxhash import xxh3_128_digest
 
 @dataclass(slots=True, eq=False)
 class Vertex:
-    """An object, whose links are other vertices or the encodings of atoms."""
+    """An object, whose links are other vertices or the encodings of scalars and arrays."""
 
     label: bytes
     unordered: bool = False
     links: list["Link"] = field(default_factory=list)
-    own: list["Link"] = field(default_factory=list)  # the links that are not parts of their own
+    own: list["Link"] = field(default_factory=list)  # links not reported as separate parts
     is_name: bool = False
     digest: bytes = b"?"
     shallow: bytes = b"?"  # covers only `own`, so that an edit shows in one part only
-    is_settled: bool = False  # never, if it leads to a cycle
+    is_acyclic: bool = False  # no cycle can be reached from it
 
     def close(self) -> None:
         """Digest the vertex, after each link has been closed or found to be an ancestor."""
         links = self.links
         self.shallow = self.combine(map(shallow_digest, self.own))
-        self.is_settled = all(isinstance(link, bytes) or link.is_settled for link in links)
-        self.digest = self.combine(map(_digest, links)) if self.is_settled else b"?"
+        self.is_acyclic = all(isinstance(link, bytes) or link.is_acyclic for link in links)
+        self.digest = self.combine(map(_digest, links)) if self.is_acyclic else b"?"
 
     def combine(self, pieces: Iterable[bytes]) -> bytes:
         """Digest the label with one piece per link."""
@@ -51,11 +51,11 @@ def full_digest(root: Link, vertices: Iterable[Vertex]) -> bytes:
     more of them (colour refinement). The set of their digests then determines the graph, up to
     the sharing of equal objects.
     """
-    unsettled = [vertex for vertex in vertices if not vertex.is_settled]
+    cyclic = [vertex for vertex in vertices if not vertex.is_acyclic]
     distinct: set[bytes] = set()
-    while unsettled:
-        digests = [vertex.combine(map(_digest, vertex.links)) for vertex in unsettled]
-        for vertex, digest in zip(unsettled, digests, strict=True):
+    while cyclic:
+        digests = [vertex.combine(map(_digest, vertex.links)) for vertex in cyclic]
+        for vertex, digest in zip(cyclic, digests, strict=True):
             vertex.digest = digest
         n_before, distinct = len(distinct), set(digests)
         if len(distinct) == n_before:

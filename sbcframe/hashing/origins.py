@@ -24,6 +24,7 @@ class Library(NamedTuple):
 
 OURS = Library("sbcframe")
 STANDARD = Library("python")
+JAX_LIBRARIES = frozenset({"blackjax", "jax", "jaxlib", "numpyro"})
 
 _SITE_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_FOLDERS = (os.path.dirname(os.__file__), os.path.join(sys.base_exec_prefix, "DLLs"))
@@ -180,3 +181,15 @@ def _editable_installs(folder: str) -> list[tuple[Path, list[str], list[Path]]]:
 def _read(folder: str, name: str) -> str:
     path = os.path.join(folder, name)
     return Path(path).read_text(encoding="utf-8") if os.path.isfile(path) else ""
+
+
+def jax_uses_float64() -> bool:
+    """Tell whether JAX computes in double precision, or will once it is imported.
+
+    Returns
+    -------
+    bool
+    """
+    if jax := sys.modules.get("jax"):
+        return bool(jax.config.jax_enable_x64)
+    return os.environ.get("JAX_ENABLE_X64", "").lower() in ("1", "y", "yes", "t", "true", "on")

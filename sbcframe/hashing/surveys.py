@@ -1,5 +1,6 @@
-"""Find the random generators and the user's modules that an object can reach."""
+"""Find the random generators and the user's code that an object can reach."""
 
+import random
 import sys
 from collections import deque
 from contextlib import suppress
@@ -10,12 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from sbcframe.hashing.arrays import is_array_like
-from sbcframe.hashing.atoms import ENCODERS
-from sbcframe.hashing.generators import is_generator, is_global
-from sbcframe.hashing.nodes import Node, Step, Trail, qualified
+from sbcframe.hashing.nodes import AccessPath, Node, Step, qualified
 from sbcframe.hashing.objects import describe
 from sbcframe.hashing.origins import OURS, library_of
+from sbcframe.hashing.values import ENCODERS, is_array_like
 
 # Engines seed the generators in their own graphs.
 _ENGINES = frozenset({"aesara", "bambi", "formulae", "nutpie", "pymc", "pytensor"})
@@ -51,7 +50,7 @@ class Survey:
 
 
 def survey(obj: object) -> Survey:
-    """Walk an object as the hash does, but ignore hooks and pass over what cannot be hashed.
+    """_Hasher an object as the hash does, but ignore hooks and pass over what cannot be hashed.
 
     Parameters
     ----------
@@ -63,19 +62,21 @@ def survey(obj: object) -> Survey:
     Survey
     """
     found = Survey()
-    seen: dict[int, object] = {}  # holds each object, so that no other can take its id
-    home: str | None = None
+    seen: dict[int, object] = {}  # keeps objects alive, so ids are unique
+    first_module: str | None = None
     # Breadth first, so that paths are short and a budget is spent on the nearest objects.
-    queue: deque[tuple[Any, Trail, list[int] | None]] = deque([(obj, Trail(None, "self"), None)])
+    queue: deque[tuple[Any, AccessPath, list[int] | None]] = deque(
+        [(obj, AccessPath(None, "self"), None)]
+    )
     while queue:
-        value, trail, budget = queue.popleft()
+        value, path, budget = queue.popleft()
         if id(value) in seen:
             continue
         cls = type(value)
         if is_generator(cls):
             seen[id(value)] = value
             if not is_global(value):
-                found.generators[_unused(trail.names()[-1], found.generators)] = value
+                found.generators[_unused(path.names()[-1], found.generators)] = value
             continue
         if budget is not None:
             if budget[0] <= 0:
@@ -83,19 +84,25 @@ def survey(obj: object) -> Survey:
             budget[0] -= 1
         seen[id(value)] = value
         node = _describe(value)
-        found.modules.update(name for name in (node.module, *node.passes) if name in sys.modules)
+        found.modules.update(
+            name for name in (node.module, *node.modules_read) if name in sys.modules
+        )
         if node.module is not None:
-            home, budget = home or node.module, None
+            first_module, budget = first_module or node.module, None
             _note_code(found, value, node)
         elif node.label == "library object" and budget is None:
             budget = [_LIBRARY_BUDGET]
         children = [child for child in node.children if type(child[1]) not in _LEAVES]
         if node.unordered:
             children.sort(key=lambda child: _sort_key(child[1]))
-        queue.extend((child, Trail(trail, step), budget) for step, child in children)
+        queue.extend((child, AccessPath(path, step), budget) for step, child in children)
         for definition in node.definitions:
             queue.append(
-                (definition.value, Trail(trail, qualified(definition, home), True), budget)
+                (
+                    definition.value,
+                    AccessPath(path, qualified(definition, first_module), True),
+                    budget,
+                )
             )
     return found
 
@@ -169,3 +176,32 @@ def _attributes(obj: object) -> list[tuple[str, object]]:
     if type(obj).__dictoffset__:
         found.update(object.__getattribute__(obj, "__dict__"))
     return sorted(found.items(), key=lambda item: str(item[0]))
+
+
+def is_generator(cls: type) -> bool:
+    """Tell whether a class is a random generator that can be reseeded."""
+    if issubclass(cls, random.Random):
+        return not issubclass(cls, random.SystemRandom)
+    module = sys.modules.get("numpy.random")  # NumPy loads it on first use
+    return module is not None and issubclass(
+        cls, (module.Generator, module.RandomState, module.BitGenerator)
+    )
+
+
+def is_global(generator: object) -> bool:
+    """Tell whether this is the generator behind `np.random.normal` or `random.random`."""
+    if generator is random.random.__self__:  # type: ignore[attr-defined]
+        return True
+    module = sys.modules.get("numpy.random")
+    return module is not None and (
+        generator is module.normal.__self__ or generator is module.get_bit_generator()
+    )
+
+
+def generator_state(generator: Any) -> object:
+    """Return the position of a generator in its stream."""
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if hasattr(generator, "get_state"):
+        return generator.get_state(legacy=False)
+    return getattr(generator, "bit_generator", generator).state

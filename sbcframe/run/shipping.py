@@ -17,8 +17,7 @@ from sbcframe.errors import InputError
 from sbcframe.fitting.copies import GLOBAL_GENERATORS
 from sbcframe.fitting.processor import Job
 from sbcframe.fitting.records import Setup, Task
-from sbcframe.hashing import Survey, module_kind, survey
-from sbcframe.hashing.outside import jax_uses_float64
+from sbcframe.hashing import Survey, jax_uses_float64, module_kind, survey
 from sbcframe.run.module_state import ModuleState
 
 _THREAD_LIMITS = (
