@@ -2,9 +2,9 @@
 
 import dis
 import inspect
-import sys
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
@@ -21,12 +21,11 @@ _VARIABLE_LOADS = frozenset(
 _MEANINGFUL_FLAGS = (
     inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE
 )
-_CONSTANT, _NAME = frozenset(dis.hasconst), frozenset(dis.hasname)
-_VARIABLE, _JUMP = frozenset(dis.haslocal + dis.hasfree), frozenset(dis.hasjrel)
-# The low bits of these arguments only say how the call that follows is set up.
-_SHIFTS = {"LOAD_GLOBAL": 1, "LOAD_SUPER_ATTR": 2, "LOAD_ATTR": int(sys.version_info >= (3, 12))}
+_CONSTANT, _JUMP = frozenset(dis.hasconst), frozenset(dis.hasjrel)
+_VARIABLE = frozenset(dis.haslocal + dis.hasfree)
+_RESOLVED = _VARIABLE | _JUMP | frozenset(dis.hasname)
 # The compiler picks among these by line breaks, or by whether a name was imported in the same file.
-_SKIPPED = frozenset({"NOP", "NOT_TAKEN", "PUSH_NULL", "RESUME", "PRECALL"})
+_SKIPPED = frozenset({"NOP", "NOT_TAKEN", "PUSH_NULL", "RESUME", "PRECALL", "EXTENDED_ARG"})
 _RENAMED = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_FAST_BORROW": "LOAD_FAST"}
 _FUSED = {
     "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
@@ -68,7 +67,7 @@ class CodeInfo:
     imports: list[Import] = field(default_factory=list)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def read_code(code: CodeType) -> CodeInfo:
     """Digest a code object, and list what it reads from outside."""
     instructions = _read_instructions(code)
@@ -194,33 +193,20 @@ def _drop_annotations(kept: list[_Instruction]) -> bool:
     return False
 
 
-def _decode(code: CodeType) -> list[_Instruction]:
-    """List instructions with their arguments resolved, several times faster than `dis`."""
-    cells = tuple(name for name in code.co_cellvars if name not in code.co_varnames)
-    variables = code.co_varnames + cells + code.co_freevars
-    raw = code.co_code
-    starts = [offset for offset in range(0, len(raw), 2) if raw[offset]]  # 0 is an inline cache
-    instructions = []
-    extension = 0
-    for offset, end in zip(starts, [*starts[1:], len(raw)], strict=True):
-        opcode, argument = raw[offset], raw[offset + 1] | extension
-        extension = argument << 8 if opcode == dis.EXTENDED_ARG else 0
-        name = dis.opname[opcode]
-        value: object = argument if opcode >= dis.HAVE_ARGUMENT else None
-        if name in _SKIPPED or opcode == dis.EXTENDED_ARG:
+def _decode(code: CodeType) -> Iterator[_Instruction]:
+    """Yield instructions without padding, splitting fused ones and merging equivalent ones."""
+    for each in dis.get_instructions(code):
+        name, opcode = each.opname, each.opcode
+        if name in _SKIPPED:
             continue
         if name in _FUSED:
-            first, name = _FUSED[name]
-            opcode = dis.opmap[first]
-            instructions.append(_Instruction(first, variables[argument >> 4], offset, opcode))
-            opcode, value = dis.opmap[name], variables[argument & 15]
-        elif opcode in _CONSTANT:
-            value = code.co_consts[argument]
-        elif opcode in _NAME:
-            value = code.co_names[argument >> _SHIFTS.get(name, 0)]
-        elif opcode in _VARIABLE:
-            value = variables[argument]
-        elif opcode in _JUMP:
-            value = end + 2 * (-argument if "BACKWARD" in name else argument)
-        instructions.append(_Instruction(_RENAMED.get(name, name), value, offset, opcode))
-    return instructions
+            for part, variable in zip(_FUSED[name], each.argval, strict=True):
+                yield _Instruction(part, variable, each.offset, dis.opmap[part])
+            continue
+        if opcode in _CONSTANT:
+            value = code.co_consts[each.arg or 0]  # `dis` does not resolve KW_NAMES on Python 3.11
+        elif opcode in _RESOLVED:
+            value = each.argval
+        else:
+            value = (each.arg or 0) if opcode >= dis.HAVE_ARGUMENT else None
+        yield _Instruction(_RENAMED.get(name, name), value, each.offset, opcode)

@@ -1,7 +1,7 @@
 """Where a module comes from: a library, an editable install, or the user's loose files.
 
-This reads the installers' metadata folders itself, because merely importing `importlib.metadata`
-takes longer than a whole cached run may.
+A package's distribution is looked up in the folder that holds the package, because
+`importlib.metadata.packages_distributions` reads the file list of everything that is installed.
 """
 
 import importlib.util
@@ -10,9 +10,12 @@ import os
 import sys
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 
 class Library(NamedTuple):
@@ -99,11 +102,11 @@ def _library_at(file: str) -> Library | None:
 
 def _metadata_folders(folder: str) -> list[str]:
     entries = os.listdir(folder) if os.path.isdir(folder) else []
-    infos = [entry for entry in entries if entry.endswith((".dist-info", ".egg-info"))]
+    infos = [os.path.join(folder, x) for x in entries if x.endswith((".dist-info", ".egg-info"))]
     if os.path.basename(folder) in _SITE_FOLDERS:
         return infos
     # Building the user's own project leaves metadata too, but no record of installed files.
-    return [info for info in infos if os.path.isfile(os.path.join(folder, info, "RECORD"))]
+    return [info for info in infos if os.path.isfile(os.path.join(info, "RECORD"))]
 
 
 @cache
@@ -111,39 +114,46 @@ def _installed(folder: str, top: str) -> Library | None:
     """Find the distributions in `folder` that installed the package `top`."""
     infos = _metadata_folders(folder)
     prefix = top.lower() + "-"
-    owners = [info for info in infos if info.lower().startswith(prefix)] or [
-        info for info in infos if _provides(folder, info, top)
+    owners = [info for info in infos if os.path.basename(info).lower().startswith(prefix)] or [
+        info for info in infos if _provides(_distribution(info), top)
     ]
-    versions = [_version(os.path.join(folder, info), top) for info in sorted(owners)]
+    versions = [_version(info, top) for info in sorted(owners)]
     return Library(top, " ".join(versions)) if versions and all(versions) else None
 
 
-def _provides(folder: str, info: str, top: str) -> bool:
-    if tops := _read(os.path.join(folder, info), "top_level.txt"):
+def _distribution(info: str) -> "Distribution":
+    from importlib.metadata import Distribution
+
+    return Distribution.at(info)
+
+
+def _provides(distribution: "Distribution", top: str) -> bool:
+    if tops := distribution.read_text("top_level.txt"):
         return top in tops.split()
-    record = "\n" + _read(os.path.join(folder, info), "RECORD")
+    record = "\n" + (distribution.read_text("RECORD") or "")
     return f"\n{top}/" in record or f"\n{top}." in record
 
 
 def _version(info: str, top: str) -> str:
-    """Return a distribution's version, or nothing if it is editable."""
+    """Return a distribution's name and version, or nothing if it is editable."""
     version = os.path.basename(info).rpartition(".")[0]
-    source = _read(info, "direct_url.json")
-    if not source:
+    if not os.path.isfile(os.path.join(info, "direct_url.json")):  # installed from an index
         return version
-    if _editable_source(source):
+    distribution = _distribution(info)
+    source = _source(distribution)
+    if source.get("dir_info", {}).get("editable"):
         return ""
-    if '"archive_info"' in source or "conda" in _read(info, "INSTALLER"):
+    installer = distribution.read_text("INSTALLER") or ""
+    if not source or "archive_info" in source or "conda" in installer:
         return version
     # Installed from a folder or a repository, where the code changes and the version does not.
-    lines = _read(info, "RECORD").splitlines()
+    lines = (distribution.read_text("RECORD") or "").splitlines()
     files = sorted(x for x in lines if x.startswith((f"{top}/", f"{top}.")) and ".pyc," not in x)
     return f"{version}+{xxh3_128_hexdigest(''.join(files).encode())}"
 
 
-def _editable_source(direct_url: str) -> str | None:
-    source = json.loads(direct_url)
-    return source["url"] if source.get("dir_info", {}).get("editable") else None
+def _source(distribution: "Distribution") -> Any:
+    return json.loads(distribution.read_text("direct_url.json") or "{}")
 
 
 def _is_editable(top: str, file: Path) -> bool:
@@ -166,21 +176,17 @@ def _editable_installs(folder: str) -> list[tuple[Path, list[str], list[Path]]]:
     from urllib.parse import unquote, urlsplit
 
     installs = []
-    for name in _metadata_folders(folder):
-        info = os.path.join(folder, name)
-        if url := _editable_source(_read(info, "direct_url.json") or "{}"):
-            project = unquote(urlsplit(url).path).removeprefix("/" if os.name == "nt" else "")
-            tops = _read(info, "top_level.txt").split()
-            files = [line.partition(",")[0] for line in _read(info, "RECORD").splitlines()]
-            lines = [x for f in files if f.endswith(".pth") for x in _read(folder, f).splitlines()]
+    for distribution in map(_distribution, _metadata_folders(folder)):
+        source = _source(distribution)
+        if source.get("dir_info", {}).get("editable"):
+            path = unquote(urlsplit(source["url"]).path)
+            project = Path(path.removeprefix("/" if os.name == "nt" else "")).resolve()
+            tops = (distribution.read_text("top_level.txt") or "").split()
+            files = [Path(folder, x) for x in distribution.files or () if x.suffix == ".pth"]
+            lines = [x for f in files if f.is_file() for x in f.read_text("utf-8").splitlines()]
             roots = [] if tops else [Path(x).resolve() for x in lines if os.path.isabs(x)]
-            installs.append((Path(project).resolve(), tops, roots))
+            installs.append((project, tops, roots))
     return installs
-
-
-def _read(folder: str, name: str) -> str:
-    path = os.path.join(folder, name)
-    return Path(path).read_text(encoding="utf-8") if os.path.isfile(path) else ""
 
 
 def jax_uses_float64() -> bool:
