@@ -6,15 +6,9 @@ import importlib
 import importlib.util
 import inspect
 import sys
+import types
 from collections.abc import Iterable
-from types import (
-    CellType,
-    CodeType,
-    FunctionType,
-    GetSetDescriptorType,
-    MemberDescriptorType,
-    ModuleType,
-)
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from sbcframe.hashing.bytecode import Chain, CodeInfo, Import, read_code
@@ -41,6 +35,7 @@ _MODULE_METADATA = frozenset(
 # These reach code by a name that is known only when they run.
 _DYNAMIC_BUILTINS = frozenset({"eval", "exec", "globals", "__import__"})
 _DYNAMIC_MEMBERS = frozenset({"importlib.import_module", "sys.modules"})
+_LazyImport = getattr(types, "LazyImportType", None)  # since Python 3.15
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 # Docstrings, locations, annotations, and caches that Python fills in.
@@ -49,7 +44,7 @@ _CLASS_METADATA = frozenset(
         *("__module__", "__qualname__", "__doc__", "__firstlineno__", "__static_attributes__"),
         *("__annotations__", "__annotate__", "__annotate_func__", "__annotations_cache__"),
         *("__orig_bases__", "__parameters__", "__type_params__", "__protocol_attrs__"),
-        *("__slots__", "__slotnames__", "__abstractmethods__", "_abc_impl"),
+        *("__slots__", "__slotnames__", "__abstractmethods__", "_abc_impl", "__classdictcell__"),
         *("__dataclass_fields__", "__dataclass_params__", "__match_args__", "__replace__"),
         # Pydantic builds these from the fields and validators, and puts addresses in them.
         *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
@@ -66,7 +61,13 @@ def describe_module(module: ModuleType) -> Node:
     if (binary := compiled_file(name)) is not None:
         return Node("extension", [(".__file__", binary)], module=name)
     members = sorted(names.keys() - _MODULE_METADATA)
-    return Node("module", (), [Definition(x, x, names[x], name) for x in members], module=name)
+    definitions = [Definition(x, x, _resolved(names[x]), name) for x in members]
+    return Node("module", (), definitions, module=name)
+
+
+def _resolved(value: Any) -> object:
+    """Return what a global holds, running its import if that was declared lazy."""
+    return value.resolve() if type(value) is _LazyImport else value
 
 
 def describe_function(function: FunctionType) -> Node:
@@ -113,6 +114,7 @@ def describe_function(function: FunctionType) -> Node:
         module=module,
         modules_read=references.modules,
         problem=references.problem,
+        code=info,
     )
 
 
@@ -154,7 +156,9 @@ class _References:
     def follow(self, key: str, name: str, value: object, chains: Iterable[Chain]) -> None:
         """Record what each chain of attributes reaches, going only through the user's modules."""
         for chain in chains:
-            self._follow(Definition(key, name, value, self.namespace.get("__name__")), chain)
+            self._follow(
+                Definition(key, name, _resolved(value), self.namespace.get("__name__")), chain
+            )
 
     def _follow(self, found: Definition, chain: Chain) -> None:
         for attribute in chain:
@@ -168,9 +172,12 @@ class _References:
             self.modules.add(module)
             if attribute in _MODULE_METADATA:
                 return
+            if _LazyImport and attribute not in names:
+                getattr(found.value, attribute, None)  # loads a lazily imported submodule
             if attribute not in names:
                 break
-            found = Definition(f"{found.key}.{attribute}", attribute, names[attribute], module)
+            value = _resolved(names[attribute])
+            found = Definition(f"{found.key}.{attribute}", attribute, value, module)
         if found.value is importlib.import_module:
             self._refuse("importlib.import_module")
         self.found[found.key] = found
@@ -230,7 +237,7 @@ def describe_class(cls: type) -> Node:
 
 def _is_generated(cls: type, key: str, value: object) -> bool:
     """Tell whether Python derived a member from something else that is hashed."""
-    if isinstance(value, MemberDescriptorType | GetSetDescriptorType):
+    if isinstance(value, types.MemberDescriptorType | types.GetSetDescriptorType):
         return True
     if key == "__hash__" and (value is None or "__attrs_attrs__" in vars(cls)):
         return True  # attrs salts its method with the hash of a string

@@ -1,5 +1,7 @@
 """The hash of an object's state and of the user's code that it can reach."""
 
+import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from sbcframe.errors import HashError
+from sbcframe.hashing.bytecode import NEWEST_PYTHON
 from sbcframe.hashing.graphs import Link, Vertex, full_digest, shallow_digest
 from sbcframe.hashing.nodes import AccessPath, Node, Step, qualified
 from sbcframe.hashing.objects import describe, describe_file, describe_state
@@ -22,6 +25,8 @@ from sbcframe.hashing.values import ENCODERS, encode_text, is_array_like, plain_
 
 _Hook = TypeVar("_Hook", bound=Callable[..., object])
 _MAX_DEPTH = 100_000
+# Added to a hash that may have missed some code, so that no other process gets the same one.
+_PROCESS_SALT = os.urandom(16).hex()
 _SPLIT_INTO_PARTS = (encode_text("instance"), encode_text("dict"))
 # By id, the objects whose hook is running, each with the parts that `default_digest` found for it.
 _inside_hooks: ContextVar[dict[int, dict[str, str]]] = ContextVar("inside_hooks")
@@ -147,6 +152,8 @@ class _Hasher:
         self.versions: dict[str, str] = {}
         self.parts: defaultdict[str, list[Link]] = defaultdict(list)
         self.first_module: str | None = None
+        # Data digests seed random streams, so a new Python salts only the backend's side of a key.
+        self.is_understood = is_data or sys.version_info[:2] <= NEWEST_PYTHON
 
     def run(self) -> Fingerprint:
         """Return the fingerprint of the root."""
@@ -159,6 +166,8 @@ class _Hasher:
             if next(self.stack[-1], True):
                 self.stack.pop()
         settings = {} if self.is_data else self._settings()
+        if not self.is_understood:
+            settings["process (unsupported bytecode)"] = encode_text(_PROCESS_SALT)
         vertices = [link for link, _ in self.seen.values() if isinstance(link, Vertex)]
         content = full_digest(root, vertices) + b"".join(settings.values())
         parts = {name: set(map(shallow_digest, links)) for name, links in self.parts.items()}
@@ -188,6 +197,8 @@ class _Hasher:
         node = self._describe(obj, path)
         if node.problem:
             raise _error(obj, path, node.problem)
+        if node.code and not node.code.is_understood:
+            self.is_understood = False
         if node.library and node.library.version:
             self.versions[node.library.name] = node.library.version
         self.first_module = self.first_module or node.module

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sbcframe.hashing.bytecode import CodeInfo
 from sbcframe.hashing.origins import OURS, Library, library_of
 
 # How a child is reached: text such as ".name", a position, or a dict's key in a tuple.
@@ -40,6 +41,7 @@ class Node:
     modules_read: Iterable[str] = ()  # the user's modules that it reads from
     is_name: bool = False  # library code, which has no content but its name
     problem: str | None = None  # why it cannot be hashed
+    code: CodeInfo | None = None  # the bytecode of a function of the user's
 
 
 class AccessPath(NamedTuple):

@@ -1,6 +1,7 @@
 """Each case is source with a choice «this|that» in it, and defines `obj`."""
 
 import re
+import sys
 import textwrap
 
 import cloudpickle
@@ -175,6 +176,7 @@ NOT_PICKLED_WHOLE = [
     *("lock", "output stream", "exec", "array subclass", "global in nested class"),
     *("singledispatch", "singledispatch's memo", "cache", "cache's memo"),
     *("functools.cached_property", "cached_property's memo"),
+    *(["partialmethod"] if sys.version_info >= (3, 14) else []),  # pickle cannot load it there
 ]
 
 HELPERS = "SCALE = «1|2»\nOTHER = 0\ndef f(): return SCALE\ndef g(): return OTHER"
