@@ -9,7 +9,7 @@ from sbcframe.hashing.fingerprints import (
     hash_content,
 )
 from sbcframe.hashing.origins import jax_uses_float64, module_kind
-from sbcframe.hashing.surveys import Survey, survey
+from sbcframe.hashing.surveys import Survey, find_generators, survey
 
 __all__ = [
     "Fingerprint",
@@ -17,6 +17,7 @@ __all__ = [
     "data_digest",
     "default_digest",
     "default_hook",
+    "find_generators",
     "fingerprint",
     "hash_content",
     "jax_uses_float64",

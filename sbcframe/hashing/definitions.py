@@ -23,6 +23,8 @@ from sbcframe.hashing.nodes import (
 )
 from sbcframe.hashing.origins import OURS, STANDARD, Library, library_of
 
+IMPORT_KEY = "import "  # starts the key of a definition that a function imports in its body
+
 _PYTHON = Library("Python", "{}.{}".format(*sys.version_info))
 # Names that say where a module is, not what it does.
 _MODULE_METADATA = frozenset(
@@ -53,7 +55,7 @@ _CLASS_METADATA = frozenset(
 )
 
 
-def describe_module(module: ModuleType) -> Node:
+def describe_module(module: ModuleType, may_import: bool) -> Node:
     """Describe a module that is used as a value, so that any of its names may be read."""
     name, names = module.__name__, vars(module)
     if library := library_of(name, names.get("__file__")):
@@ -61,16 +63,16 @@ def describe_module(module: ModuleType) -> Node:
     if (binary := compiled_file(name)) is not None:
         return Node("extension", [(".__file__", binary)], module=name)
     members = sorted(names.keys() - _MODULE_METADATA)
-    definitions = [Definition(x, x, _resolved(names[x]), name) for x in members]
+    definitions = [Definition(x, x, _resolved(names[x], may_import), name) for x in members]
     return Node("module", (), definitions, module=name)
 
 
-def _resolved(value: Any) -> object:
+def _resolved(value: Any, may_import: bool) -> object:
     """Return what a global holds, running its import if that was declared lazy."""
-    return value.resolve() if type(value) is _LazyImport else value
+    return value.resolve() if may_import and type(value) is _LazyImport else value
 
 
-def describe_function(function: FunctionType) -> Node:
+def describe_function(function: FunctionType, may_import: bool) -> Node:
     """Describe a Python function: a user's by its code, a library's by its name."""
     code, namespace = function.__code__, function.__globals__
     # `functools.wraps` copies `__module__`, so only the globals tell whose code this is.
@@ -92,29 +94,29 @@ def describe_function(function: FunctionType) -> Node:
     if library:
         label = library_name(library, str(module), code.co_qualname).label
         # One function may make several lambdas, which only their code tells apart.
-        if library is not OURS or code.co_name == "<lambda>":
-            label += read_code(code).digest
+        counted = code if library is not OURS or code.co_name == "<lambda>" else None
         children += [(f".<closure>.{name}", value) for name, value in cells.items()]
-        return Node(f"{label} {list(cells)}", children, library=library)
+        return Node(label, children, library=library, code=counted, suffix=f" {list(cells)}")
 
     info = read_code(code)
-    references = _References(namespace, info)
+    references = _References(namespace, info, may_import)
     for name, value in cells.items():
         if isinstance(value, ModuleType):
             references.follow(f"closure {name}", name, value, info.variables.get(name, [()]))
         else:
             children.append((f".<closure>.{name}", value))
-    label = f"function {function.__name__} {info.digest} {[step for step, _ in children]}"
     definitions = [references.found[key] for key in sorted(references.found)]
     return Node(
-        label,
+        f"function {function.__name__} ",
         children,
         definitions,
         library=_PYTHON,
         module=module,
         modules_read=references.modules,
         problem=references.problem,
-        code=info,
+        code=code,
+        suffix=f" {[step for step, _ in children]}",
+        is_understood=info.is_understood,
     )
 
 
@@ -135,10 +137,10 @@ def _assigned_cells(
 
 
 class _References:
-    """Resolve the globals and imports of a function's code, importing the user's modules."""
+    """The values of a function's globals and imports. `may_import` allows running the imports."""
 
-    def __init__(self, namespace: dict[str, Any], info: CodeInfo) -> None:
-        self.namespace = namespace
+    def __init__(self, namespace: dict[str, Any], info: CodeInfo, may_import: bool) -> None:
+        self.namespace, self.may_import = namespace, may_import
         self.found: dict[str, Definition] = {}
         self.modules: set[str] = set()
         self.problem: str | None = None
@@ -151,14 +153,13 @@ class _References:
             chains = info.variables.get(statement.variable or "") or {()}
             if statement.member:
                 chains = {(statement.member, *chain) for chain in chains}
-            self._import(f"import {index}", statement, chains)
+            self._import(f"{IMPORT_KEY}{index}", statement, chains)
 
     def follow(self, key: str, name: str, value: object, chains: Iterable[Chain]) -> None:
         """Record what each chain of attributes reaches, going only through the user's modules."""
+        value = _resolved(value, self.may_import)
         for chain in chains:
-            self._follow(
-                Definition(key, name, _resolved(value), self.namespace.get("__name__")), chain
-            )
+            self._follow(Definition(key, name, value, self.namespace.get("__name__")), chain)
 
     def _follow(self, found: Definition, chain: Chain) -> None:
         for attribute in chain:
@@ -172,11 +173,11 @@ class _References:
             self.modules.add(module)
             if attribute in _MODULE_METADATA:
                 return
-            if _LazyImport and attribute not in names:
+            if _LazyImport and self.may_import and attribute not in names:
                 getattr(found.value, attribute, None)  # loads a lazily imported submodule
             if attribute not in names:
                 break
-            value = _resolved(names[attribute])
+            value = _resolved(names[attribute], self.may_import)
             found = Definition(f"{found.key}.{attribute}", attribute, value, module)
         if found.value is importlib.import_module:
             self._refuse("importlib.import_module")
@@ -186,19 +187,23 @@ class _References:
         name = "." * statement.level + statement.module
         try:
             name = importlib.util.resolve_name(name, self.namespace.get("__package__"))
+            if not self.may_import and sys.modules.get(name) is None:
+                return
             if library := library_of(name):  # left unimported, since that can take seconds
                 self.found[key] = Definition(key, name, library_name(library, "", ""))
                 for chain in filter(None, chains):
                     self._check_member(name, chain[0])
                 return
-            module = __import__(name, fromlist=[statement.member] if statement.member else [])
+            if self.may_import:
+                __import__(name, fromlist=[statement.member] if statement.member else [])
         except ImportError:  # an optional import; the hash changes once it succeeds
             return
         except Exception as error:
             self.problem = f"it imports {name}, which raised {error!r}"
             return
-        if not statement.binds_top:
-            module = sys.modules[name]
+        module = sys.modules[name.partition(".")[0] if statement.binds_top else name]
+        if not self.may_import and _is_unloaded_submodule(module, statement.member):
+            return
         self.follow(key, module.__name__, module, chains)
 
     def _check_member(self, module: str, member: str) -> None:
@@ -207,6 +212,11 @@ class _References:
 
     def _refuse(self, name: str) -> None:
         self.problem = f"it uses `{name}`, so the code that it reaches cannot be known"
+
+
+def _is_unloaded_submodule(package: ModuleType, member: str | None) -> bool:
+    names = vars(package)
+    return bool(member) and "__path__" in names and names.keys().isdisjoint((member, "__getattr__"))
 
 
 def describe_class(cls: type) -> Node:

@@ -20,7 +20,7 @@ from sbcframe.hashing.graphs import Link, Vertex, full_digest, shallow_digest
 from sbcframe.hashing.nodes import AccessPath, Node, Step, qualified
 from sbcframe.hashing.objects import describe, describe_file, describe_state
 from sbcframe.hashing.origins import JAX_LIBRARIES, jax_uses_float64
-from sbcframe.hashing.surveys import generator_state, is_generator, is_global, survey
+from sbcframe.hashing.surveys import generator_ids, generator_state, is_generator, is_global
 from sbcframe.hashing.values import ENCODERS, encode_text, is_array_like, plain_digest, plain_form
 
 _Hook = TypeVar("_Hook", bound=Callable[..., object])
@@ -197,12 +197,11 @@ class _Hasher:
         node = self._describe(obj, path)
         if node.problem:
             raise _error(obj, path, node.problem)
-        if node.code and not node.code.is_understood:
-            self.is_understood = False
+        self.is_understood &= node.is_understood
         if node.library and node.library.version:
             self.versions[node.library.name] = node.library.version
         self.first_module = self.first_module or node.module
-        vertex = Vertex(encode_text(node.label), node.unordered, is_name=node.is_name)
+        vertex = Vertex(encode_text(node.full_label()), node.unordered, is_name=node.is_name)
         self.seen[id(obj)] = vertex, obj
         self.stack.append(self._fill(vertex, node, path))
         return vertex
@@ -250,14 +249,14 @@ class _Hasher:
                 return describe_file(obj)
             if issubclass(cls, PurePath):
                 return Node(f"pure path {obj.as_posix()}")
-            return describe(obj) or describe_state(obj)
+            return describe(obj, may_import=True) or describe_state(obj)
         except Exception as error:
             raise _error(obj, path, f"reading it raised {error!r}") from error
 
     @cached_property
     def _reseeded(self) -> set[int]:
         """The generators whose state cannot matter, since each fit starts by reseeding them."""
-        return set() if self.is_data else set(map(id, survey(self.root).generators.values()))
+        return set() if self.is_data else generator_ids(self.root)
 
     def _call_hook(self, obj: Any, where: str) -> Fingerprint:
         # A class that is sent to another process loses the names of the functions around it.

@@ -4,9 +4,10 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import CodeType
 from typing import Any, NamedTuple
 
-from sbcframe.hashing.bytecode import CodeInfo
+from sbcframe.hashing.bytecode import read_code
 from sbcframe.hashing.origins import OURS, Library, library_of
 
 # How a child is reached: text such as ".name", a position, or a dict's key in a tuple.
@@ -41,7 +42,13 @@ class Node:
     modules_read: Iterable[str] = ()  # the user's modules that it reads from
     is_name: bool = False  # library code, which has no content but its name
     problem: str | None = None  # why it cannot be hashed
-    code: CodeInfo | None = None  # the bytecode of a function of the user's
+    is_understood: bool = True  # False if its bytecode may read more than its definitions
+    code: CodeType | None = None
+    suffix: str = ""
+
+    def full_label(self) -> str:
+        """Return the label with the digest of the code, which is only computed here."""
+        return self.label + (read_code(self.code).digest if self.code else "") + self.suffix
 
 
 class AccessPath(NamedTuple):

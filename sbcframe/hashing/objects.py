@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128
 
-from sbcframe.hashing.bytecode import read_code
 from sbcframe.hashing.definitions import describe_class, describe_function, describe_module
 from sbcframe.hashing.nodes import (
     METADATA,
@@ -57,15 +56,17 @@ _WRAPPERS = {
 _NUMBA_CACHES = ("uuid", "cache", "sigs", "siglist", "typesigs")
 
 
-def describe(obj: Any) -> Node | None:
+def describe(obj: Any, *, may_import: bool) -> Node | None:
     """Describe containers, code and wrappers of code. Return None for other instances."""
     cls = type(obj)
     if exact := _BY_EXACT_TYPE.get(cls):
         return exact(obj)
+    if cls is types.FunctionType:
+        return describe_function(obj, may_import)
     if issubclass(cls, type):
         return describe_class(obj)
     if issubclass(cls, types.ModuleType):
-        return describe_module(obj)
+        return describe_module(obj, may_import)
     if issubclass(cls, logging.Logger):
         return Node("logger")  # it cannot change a result, and its name is usually its module's
     if any(obj is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
@@ -126,10 +127,9 @@ _BY_EXACT_TYPE: dict[type, Callable[[Any], Node]] = {
     types.EllipsisType: lambda _: Node("..."),
     types.NotImplementedType: lambda _: Node("NotImplemented"),
     types.MappingProxyType: lambda mapping: Node("mappingproxy", entries(mapping.items())),
-    types.FunctionType: describe_function,
     types.MethodType: lambda method: Node("method", attributes(method, "__func__", "__self__")),
     types.BuiltinFunctionType: _describe_builtin,
-    types.CodeType: lambda code: Node(f"code {read_code(code).digest}"),
+    types.CodeType: lambda code: Node("code ", code=code),
     weakref.ref: lambda reference: Node("weakref", [("()", reference())]),
     np.ufunc: _describe_ufunc,
 }

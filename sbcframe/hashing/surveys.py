@@ -3,14 +3,16 @@
 import random
 import sys
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from types import FunctionType, MemberDescriptorType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from sbcframe.hashing.definitions import IMPORT_KEY
 from sbcframe.hashing.nodes import AccessPath, Node, Step, qualified
 from sbcframe.hashing.objects import describe
 from sbcframe.hashing.origins import OURS, library_of
@@ -25,13 +27,10 @@ _LEAVES = frozenset(ENCODERS) - {np.ndarray}
 
 @dataclass(frozen=True)
 class Survey:
-    """What an object's code and state can reach.
+    """The user's code that an object can reach, which workers need.
 
     Attributes
     ----------
-    generators : dict
-        Each distinct random generator by a readable path, in an order that survives copying. The
-        global ones of NumPy and `random`, and those in engines' graphs, are left out.
     modules : set of str
         The names of the user's own modules.
     globals : dict
@@ -42,7 +41,6 @@ class Survey:
         The digests of the code and plain defaults of the user's functions, by qualified name.
     """
 
-    generators: dict[str, object] = field(default_factory=dict)
     modules: set[str] = field(default_factory=set)
     globals: dict[tuple[str, str], object] = field(default_factory=dict)
     classes: list[type] = field(default_factory=list)
@@ -50,7 +48,10 @@ class Survey:
 
 
 def survey(obj: object) -> Survey:
-    """_Hasher an object as the hash does, but ignore hooks and pass over what cannot be hashed.
+    """List the user's code that an object can reach, without importing any of it.
+
+    Unlike `fingerprint`, this ignores ``hash_for_cache``, passes over what cannot be hashed, and
+    follows an import inside a function only if the module is already loaded.
 
     Parameters
     ----------
@@ -62,34 +63,76 @@ def survey(obj: object) -> Survey:
     Survey
     """
     found = Survey()
+    for value, _, node in _traverse(obj, "loaded"):
+        if node is not None:
+            found.modules.update(x for x in (node.module, *node.modules_read) if x in sys.modules)
+            if node.module is not None:
+                _note_code(found, value, node)
+    return found
+
+
+def find_generators(obj: object) -> dict[str, object]:
+    """Find the random generators that an object can reach, searching as `survey` does.
+
+    Parameters
+    ----------
+    obj : object
+        A backend, derived quantities or anything else.
+
+    Returns
+    -------
+    dict
+        Each distinct generator by a readable path, in an order that survives copying. Those that
+        only an import inside a function reaches come last, so loading a module moves none of the
+        others. The global ones of NumPy and `random`, and those in engines' graphs, are left out.
+    """
+    visits = list(_traverse(obj, "loaded"))
+    if any(x.key.startswith(IMPORT_KEY) for *_, node in visits if node for x in node.definitions):
+        visits[:0] = _traverse(obj, "none")
+    found: dict[str, object] = {}
+    seen = set()
+    for value, path, node in visits:
+        if node is None and id(value) not in seen and not is_global(value):
+            seen.add(id(value))
+            name = path.names()[-1]
+            found[f"{name} ({len(found)})" if name in found else name] = value
+    return found
+
+
+def generator_ids(obj: object) -> set[int]:
+    """Return the ids of the generators that an object can reach once its imports have run."""
+    return {id(value) for value, _, node in _traverse(obj, "all") if node is None}
+
+
+def _traverse(
+    root: object, imports: Literal["none", "loaded", "all"]
+) -> Iterator[tuple[object, AccessPath, Node | None]]:
+    """Yield each reachable object once, with its path and its node, or None for a generator.
+
+    `imports` says which imports inside functions are followed. Only "all" runs them.
+    """
     seen: dict[int, object] = {}  # keeps objects alive, so ids are unique
     first_module: str | None = None
     # Breadth first, so that paths are short and a budget is spent on the nearest objects.
-    queue: deque[tuple[Any, AccessPath, list[int] | None]] = deque(
-        [(obj, AccessPath(None, "self"), None)]
-    )
+    queue: deque[tuple[Any, AccessPath, list[int] | None]] = deque()
+    queue.append((root, AccessPath(None, "self"), None))
     while queue:
         value, path, budget = queue.popleft()
         if id(value) in seen:
             continue
-        cls = type(value)
-        if is_generator(cls):
+        if is_generator(type(value)):
             seen[id(value)] = value
-            if not is_global(value):
-                found.generators[_unused(path.names()[-1], found.generators)] = value
+            yield value, path, None
             continue
         if budget is not None:
             if budget[0] <= 0:
                 continue
             budget[0] -= 1
         seen[id(value)] = value
-        node = _describe(value)
-        found.modules.update(
-            name for name in (node.module, *node.modules_read) if name in sys.modules
-        )
+        node = _describe(value, may_import=imports == "all")
+        yield value, path, node
         if node.module is not None:
             first_module, budget = first_module or node.module, None
-            _note_code(found, value, node)
         elif node.label == "library object" and budget is None:
             budget = [_LIBRARY_BUDGET]
         children = [child for child in node.children if type(child[1]) not in _LEAVES]
@@ -97,14 +140,9 @@ def survey(obj: object) -> Survey:
             children.sort(key=lambda child: _sort_key(child[1]))
         queue.extend((child, AccessPath(path, step), budget) for step, child in children)
         for definition in node.definitions:
-            queue.append(
-                (
-                    definition.value,
-                    AccessPath(path, qualified(definition, first_module), True),
-                    budget,
-                )
-            )
-    return found
+            if imports != "none" or not definition.key.startswith(IMPORT_KEY):
+                name = qualified(definition, first_module)
+                queue.append((definition.value, AccessPath(path, name, True), budget))
 
 
 def _note_code(found: Survey, value: object, node: Node) -> None:
@@ -115,29 +153,25 @@ def _note_code(found: Survey, value: object, node: Node) -> None:
         found.classes.append(value)
     elif isinstance(value, FunctionType):
         defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
-        digest = f"{node.label} {[item for item in defaults if type(item) in _LEAVES]}"
+        digest = f"{node.full_label()} {[item for item in defaults if type(item) in _LEAVES]}"
         found.functions.setdefault(f"{node.module}.{value.__qualname__}", set()).add(digest)
-
-
-def _unused(path: str, taken: dict[str, object]) -> str:
-    return f"{path} ({len(taken)})" if path in taken else path
 
 
 def _sort_key(item: object) -> str:
     """Order the items of a set by their plain attributes, since their hashes vary."""
-    node = _describe(item)
+    node = _describe(item, may_import=False)
     plain = [child for _, child in node.children if type(child) in _LEAVES]
-    return f"{type(item).__name__} {node.label} {plain}"
+    return f"{type(item).__name__} {node.full_label()} {plain}"
 
 
-def _describe(obj: object) -> Node:
+def _describe(obj: object, may_import: bool) -> Node:
     try:
-        return _look_inside(obj)
+        return _look_inside(obj, may_import)
     except Exception:  # the hash reports such an object; a run without a cache must go on
         return Node("opaque")
 
 
-def _look_inside(obj: Any) -> Node:
+def _look_inside(obj: Any, may_import: bool) -> Node:
     """Describe an object by what it holds now, without the copying that pickle may do."""
     cls = type(obj)
     if cls in (list, tuple) and len(obj) > 100 and _LEAVES.issuperset(map(type, obj)):
@@ -148,7 +182,7 @@ def _look_inside(obj: Any) -> Node:
         return Node("objects", enumerate(obj.flat))
     if cls in _LEAVES or is_array_like(cls):
         return Node("data")
-    if node := describe(obj):
+    if node := describe(obj, may_import=may_import):
         return node
     if any(str(base.__module__).partition(".")[0] in _ENGINES for base in cls.__mro__):
         return Node("engine", [(".__class__", cls)])

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from sbcframe.errors import HashError
-from sbcframe.hashing import data_digest, fingerprint, survey
+from sbcframe.hashing import data_digest, find_generators, fingerprint
 
 pytestmark = pytest.mark.engine
 
@@ -74,6 +74,6 @@ def test_a_pymc_model_is_refused_and_keeps_its_generators():
     with pm.Model() as model:
         mu = pm.Normal("mu")
     held = {"model": model, "mu": mu, "rng": np.random.default_rng()}
-    assert list(survey(held).generators) == ["self['rng']"]
+    assert list(find_generators(held)) == ["self['rng']"]
     with pytest.raises(HashError, match=r"self\['model'\].*Model.*hash_for_cache"):
         fingerprint(held)
