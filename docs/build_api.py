@@ -14,9 +14,11 @@ TOPICS = {
     "results": "Results",
     "tables": "The verdict and other tables",
     "plots": "Plots",
+    "bayes_factors": "Bayes factors",
     "workflows": "Further kinds of check",
     "maths": "Array mathematics",
     "hashing": "Hashing",
+    "arguments": "Arguments",
     "errors": "Errors",
 }
 

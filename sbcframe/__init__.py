@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING
 
 from sbcframe import testing
 from sbcframe.arguments import whole_number
+from sbcframe.bayes_factors.backend import BayesFactorBackend
+from sbcframe.bayes_factors.generator import MixtureGenerator, mix_datasets
+from sbcframe.bayes_factors.split import split_by_model
 from sbcframe.concepts.backend import Backend, FunctionBackend
-from sbcframe.concepts.binding import bind_datasets
-from sbcframe.concepts.datasets import Datasets
+from sbcframe.concepts.datasets import Datasets, bind_datasets
 from sbcframe.concepts.density import LogDensity
-from sbcframe.concepts.derived import DerivedQuantities
+from sbcframe.concepts.derived import DerivedQuantities, derived_quantities
 from sbcframe.concepts.diagnostics import (
     CountDiagnostic,
     Diagnostic,
@@ -17,7 +19,6 @@ from sbcframe.concepts.diagnostics import (
     TextDiagnostic,
 )
 from sbcframe.concepts.draws import Draws
-from sbcframe.concepts.function_quantities import derived_quantities
 from sbcframe.concepts.generator import FunctionGenerator, Generator, generate_datasets
 from sbcframe.concepts.read_draws import read_draws
 from sbcframe.errors import FitError, HashError, InputError, SBCWarning
@@ -41,8 +42,7 @@ from sbcframe.plots import (
     plot_sim_estimated,
     plot_trace,
 )
-from sbcframe.results.binding import bind_results
-from sbcframe.results.results import Results
+from sbcframe.results.results import Results, bind_results
 from sbcframe.results.summary import Summary
 from sbcframe.run.cache import Cache
 from sbcframe.run.compute import compute_sbc, partial_results
@@ -56,9 +56,6 @@ from sbcframe.tables.coverage import empirical_coverage
 from sbcframe.tables.histories import ks_history, log_gamma_history
 from sbcframe.tables.verdict import Verdict
 from sbcframe.version import __version__
-from sbcframe.workflows.bayes_factor_backend import BayesFactorBackend
-from sbcframe.workflows.bayes_factor_generator import MixtureGenerator, mix_datasets
-from sbcframe.workflows.bayes_factor_split import split_by_model
 from sbcframe.workflows.examples import example_backend, example_generator, example_results
 from sbcframe.workflows.from_draws import results_from_draws
 from sbcframe.workflows.joint_quantities import pair_products, reference_distances

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sbcframe.arguments import counted, describe, listing
+from sbcframe.concepts.schema import Schema
 from sbcframe.concepts.values import as_numbers, read_only
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
@@ -55,8 +56,8 @@ class Draws(Mapping[str, Array]):
                 )
 
     @classmethod
-    def _adopt(cls, variables: dict[str, Array], sample_stats: dict[str, Array]) -> Self:
-        """Take over arrays that are checked already and that nobody else holds."""
+    def from_checked(cls, variables: dict[str, Array], sample_stats: dict[str, Array]) -> Self:
+        # For sbcframe's own use: nothing is checked or copied.
         draws = cls.__new__(cls)
         draws._variables, draws.sample_stats = variables, sample_stats
         return draws
@@ -76,8 +77,8 @@ class Draws(Mapping[str, Array]):
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Draws)
-            and self.keys() == other.keys()
-            and all(np.array_equal(self[name], other[name], equal_nan=True) for name in self)
+            and _equal(self, other)
+            and _equal(self.sample_stats, other.sample_stats)
         )
 
     def __repr__(self) -> str:
@@ -99,10 +100,24 @@ class Draws(Mapping[str, Array]):
         """The memory that the arrays take."""
         return sum([a.nbytes for a in (*self._variables.values(), *self.sample_stats.values())])
 
-    def to_arviz(self) -> Any:
-        """Return the draws as ArviZ's ``InferenceData`` (ArviZ 0.x) or ``DataTree`` (1.x)."""
+    def by_element(self) -> Array:
+        """Return all elements as one array of floats, shaped ``(elements, chains, draws)``."""
+        flat = [array.reshape(*array.shape[:2], -1) for array in self._variables.values()]
+        return np.moveaxis(np.concatenate(flat, axis=2, dtype=float), 2, 0)
+
+    def to_arviz(self, schema: Schema | None = None) -> Any:
+        """Return the draws as ArviZ's ``InferenceData`` (ArviZ 0.x) or ``DataTree`` (1.x).
+
+        With ``datasets.schema``, the variables get their dimensions and coordinates.
+        """
         import arviz
 
+        for name in self.keys() & {"chain", "draw"}:
+            raise InputError(
+                f"ArviZ needs the name {name!r} for a dimension, and would drop the variable of "
+                "that name. Rename the variable."
+            )
+        dims, coords = self._dims_and_coords(schema or Schema({}))
         groups = {"posterior": self._variables, "sample_stats": self.sample_stats}
         filled = {
             group: {name: array.copy() for name, array in arrays.items()}
@@ -110,8 +125,29 @@ class Draws(Mapping[str, Array]):
             if arrays
         }
         if arviz.__version__.startswith("0."):
-            return arviz.from_dict(**filled)
-        return arviz.from_dict(filled)
+            return arviz.from_dict(**filled, dims=dims, coords=coords)
+        return arviz.from_dict(filled, dims=dims, coords=coords)
+
+    def _dims_and_coords(self, schema: Schema) -> tuple[dict[str, list[str]], dict[str, Any]]:
+        dims: dict[str, list[str]] = {}
+        coords = {}
+        for name, array in self._variables.items():
+            axes = dims[name] = []
+            for axis, given in enumerate(schema.dims_of(name, array.shape[2:])):
+                dim = given or f"{name}_dim_{axis}"
+                # xarray allows no dimension twice in one array, or under a variable's name.
+                while dim in self or dim in ("chain", "draw", *axes):
+                    dim += "_"
+                axes.append(dim)
+                if given in schema.coords:
+                    coords[dim] = list(schema.coords[given])
+        return dims, coords
+
+
+def _equal(first: Mapping[str, Array], second: Mapping[str, Array]) -> bool:
+    return first.keys() == second.keys() and all(
+        np.array_equal(first[name], second[name], equal_nan=True) for name in first
+    )
 
 
 def _arrays(values: Mapping[str, ArrayLike]) -> dict[str, Array]:

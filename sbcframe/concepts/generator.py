@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from sbcframe.arguments import check_signature, describe, listing, whole_number
-from sbcframe.concepts.attributes import Attributes, merge_attributes, read_attributes
-from sbcframe.concepts.datasets import Datasets, Simulation, read_data, read_variables
+from sbcframe.concepts.datasets import Datasets, Origin, read_data, read_variables
 from sbcframe.concepts.derived import DerivedQuantities
-from sbcframe.concepts.streams import AmbientGenerators, Key, derive, rng_for
+from sbcframe.concepts.schema import Schema
+from sbcframe.concepts.streams import ImplicitGenerators, Key, derive, rng_for
 from sbcframe.errors import InputError, SBCWarning
 from sbcframe.maths.arrays import Array
 
-_PARTS = {"variables", "generated", "var_attributes"}
+_OPTIONAL_KEYS = ("var_attributes", "dims", "coords")
 
 
 class Generator(ABC):
@@ -47,7 +47,8 @@ class Generator(ABC):
         -------
         dict
             ``"variables"`` maps names to true values, and ``"generated"`` is the data: a dict or
-            a DataFrame. ``"var_attributes"`` is optional.
+            a DataFrame. ``"var_attributes"``, ``"dims"`` and ``"coords"`` are optional, and as in
+            `Datasets`.
         """
 
     def simulate_batch(self, rngs: Sequence[np.random.Generator]) -> Sequence[Mapping[str, Any]]:
@@ -117,38 +118,42 @@ def generate_datasets(
     indices = range(start, start + whole_number("n_sims", n_sims, 1))
     keys = [derive(b"", f"generated {seed} {index}") for index in indices]
     truths: list[dict[str, Array]] = []
-    simulations: list[Simulation] = []
-    attributes: Attributes = {}
-    given_attributes = None
-    ambient = AmbientGenerators({})
-    with ambient.borrowed():
-        made = _simulate(generator, indices, keys, ambient)
-        for index, key, simulation in zip(indices, keys, made, strict=True):
+    data: list[Any] = []
+    schema, described = Schema({}), [None] * len(_OPTIONAL_KEYS)
+    generators = ImplicitGenerators()
+    with generators.restored():
+        made = _simulate(generator, indices, keys, generators)
+        for index, simulation in zip(indices, made, strict=True):
             check_simulation(simulation, f"simulation {index}")
             truth = read_variables(simulation["variables"], f'"variables" of simulation {index}')
-            if truths and _shapes(truth) != _shapes(truths[0]):
+            shapes = {name: value.shape for name, value in truth.items()}
+            if not truths:
+                schema = Schema(shapes)
+            elif shapes != schema.shapes:
                 raise InputError(
-                    f"Simulation {index} has the variables and shapes {_shapes(truth)}, but "
-                    f"simulation {start} has {_shapes(truths[0])}. They must not change: pad "
+                    f"Simulation {index} has the variables and shapes {shapes}, but "
+                    f"simulation {start} has {schema.shapes}. They must not change: pad "
                     'with NaN and the attribute "na_valid" if a size varies.'
                 )
             truths.append(truth)
-            previous = simulations[-1].data if simulations else None
-            data = read_data(
-                simulation["generated"], f'"generated" of simulation {index}', previous
-            )
-            simulations.append(Simulation(data, key, (seed, index)))
-            if simulation.get("var_attributes") != given_attributes:
-                given_attributes = simulation.get("var_attributes")
-                attributes = merge_attributes(
-                    [attributes, read_attributes(given_attributes, truth)]
-                )
+            what = f'"generated" of simulation {index}'
+            data.append(read_data(simulation["generated"], what, data[-1] if data else None))
+            description = list(map(simulation.get, _OPTIONAL_KEYS))
+            if not _evidently_equal(description, described):
+                described = description
+                schema = schema.merged(Schema.read(shapes, data[-1], *description))
     note = generator.note()
-    for kept in simulations:
-        kept.note = note
+    origins = [Origin(key, seed, index, note) for key, index in zip(keys, indices, strict=True)]
     variables = {name: np.array([truth[name] for truth in truths]) for name in truths[0]}
     _warn_of_repeats(variables)
-    return Datasets._blank()._fill(variables, simulations, attributes, generator.dquants)
+    return Datasets.from_checked(variables, data, origins, schema, generator.dquants)
+
+
+def _evidently_equal(first: object, second: object) -> bool:
+    try:
+        return first == second
+    except (ValueError, TypeError, RuntimeError):  # distinct arrays have no one truth value
+        return False
 
 
 def _warn_of_repeats(variables: dict[str, Array]) -> None:
@@ -165,15 +170,15 @@ def _warn_of_repeats(variables: dict[str, Array]) -> None:
 
 
 def _simulate(
-    generator: Generator, indices: range, keys: list[Key], ambient: AmbientGenerators
+    generator: Generator, indices: range, keys: list[Key], generators: ImplicitGenerators
 ) -> Iterator[Any]:
     if type(generator).simulate_batch is not Generator.simulate_batch:
-        ambient.seed(keys[0], "simulate")
+        generators.seed(keys[0], "simulate")
         made = generator.simulate_batch([rng_for(key, "simulate") for key in keys])
         yield from _as_list(made, len(keys))
         return
     for index, key in zip(indices, keys, strict=True):
-        ambient.seed(key, "simulate")
+        generators.seed(key, "simulate")
         try:
             simulation = generator.simulate(rng_for(key, "simulate"))
         except Exception as error:
@@ -197,19 +202,15 @@ def _as_list(made: object, n_sims: int) -> list[Any]:
 def check_simulation(simulation: object, which: str) -> None:
     """Refuse a simulation that is not a dict with the expected keys."""
     if isinstance(simulation, Mapping):
-        if {"variables", "generated"} <= simulation.keys() <= _PARTS:
+        if {"variables", "generated"} == simulation.keys() - _OPTIONAL_KEYS:
             return
         found = f"the keys {listing(simulation)}"
     else:
         found = describe(simulation)
     raise InputError(
-        f'A generator must return {{"variables": ..., "generated": ...}}, with "var_attributes" '
-        f"optional, but in {which} it returned {found}."
+        f'A generator must return {{"variables": ..., "generated": ...}}, with "var_attributes", '
+        f'"dims" and "coords" optional, but in {which} it returned {found}.'
     )
-
-
-def _shapes(truth: dict[str, Array]) -> dict[str, tuple[int, ...]]:
-    return {name: value.shape for name, value in truth.items()}
 
 
 def require_generator(value: object) -> Generator:

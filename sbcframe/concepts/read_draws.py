@@ -2,7 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ import pandas as pd
 
 from sbcframe.arguments import describe, listing
 from sbcframe.concepts.draws import Draws
-from sbcframe.concepts.labels import Shape, split_label
-from sbcframe.concepts.read_columns import gather_elements, read_table
+from sbcframe.concepts.schema import Shape, array_name, element_names, split_name
 from sbcframe.concepts.values import as_numbers
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 
 _MOST_EVIDENT_CHAINS = 16  # too few to be a fit's draws
+# The bookkeeping columns of ArviZ, R's posterior and CmdStanPy.
+_CHAIN_COLUMNS = ("chain", ".chain", "chain__")
+_DRAW_COLUMNS = (".iteration", "iter__", "draw", ".draw", "draw__")
 
 
 def read_draws(fit: Any, shapes: Mapping[str, Shape] | None = None) -> Draws:
@@ -37,13 +40,29 @@ def read_draws(fit: Any, shapes: Mapping[str, Shape] | None = None) -> Draws:
     Draws
         All the fit's variables, also those with no true value.
     """
-    shapes = shapes or {}
+    return with_diverging(_read(fit, shapes or {}), shapes or {})
+
+
+def with_diverging(draws: Draws, variables: Collection[str]) -> Draws:
+    """Put divergences under ArviZ's name, wherever a fit of these true variables has them."""
+    if "diverging" in draws.sample_stats:
+        return draws
+    flags = draws.sample_stats.get("divergent")
+    for name in ("diverging", "divergent__"):
+        if name in draws and name not in variables and draws[name].ndim == 2:
+            flags = draws[name]
+    if flags is None:
+        return draws
+    return Draws.from_checked(dict(draws), draws.sample_stats | {"diverging": flags > 0})
+
+
+def _read(fit: Any, shapes: Mapping[str, Shape]) -> Draws:
     if type(fit) is dict:
         return _read_arrays(fit, shapes)
     if isinstance(fit, Draws):
         return _conform(fit, shapes)
     if isinstance(fit, pd.DataFrame):
-        return _conform(read_table(fit, shapes), shapes)
+        return _conform(_read_table(fit, shapes), shapes)
     if type(fit).__module__.partition(".")[0] in ("arviz", "xarray"):
         return _conform(_read_labelled(fit), shapes)
     if isinstance(fit, Mapping):
@@ -58,24 +77,24 @@ def read_draws(fit: Any, shapes: Mapping[str, Shape] | None = None) -> Draws:
 def _read_arrays(fit: Mapping[str, Any], shapes: Mapping[str, Shape]) -> Draws:
     shapes = shapes or _evident_shapes(fit)
     if not fit.keys() <= shapes.keys():
-        arrays = {split_label(name)[0] for name in fit if isinstance(name, str)}
+        arrays = {array_name(name) for name in fit if isinstance(name, str)}
         elements = (arrays - fit.keys()) & shapes.keys()
         if elements:
             columns = {
                 label: _by_chain(label, value, ())
                 for label, value in fit.items()
-                if label not in shapes and split_label(str(label))[0] in elements
+                if label not in shapes and array_name(str(label)) in elements
             }
             whole = {name: value for name, value in fit.items() if name not in columns}
-            fit = whole | gather_elements(columns, shapes)
+            fit = whole | _gather_elements(columns, shapes)
     shared = {n: _by_chain(n, fit[n], shapes[n]) for n in _shared_names(fit, shapes)}
     if len({array.shape[:2] for array in shared.values()}) > 1:
         Draws(shared)  # raises the error that names the two variables
     if len(shared) == len(fit):
-        return Draws._adopt(shared, {})
+        return Draws.from_checked(shared, {})
     layout = next(iter(shared.values())).shape[:2]
     others = _per_draw({name: fit[name] for name in fit if name not in shared}, layout)
-    return Draws._adopt(shared | others, {})
+    return Draws.from_checked(shared | others, {})
 
 
 def _evident_shapes(fit: Mapping[str, Any]) -> dict[str, Shape]:
@@ -151,7 +170,7 @@ def _conform(draws: Draws, shapes: Mapping[str, Shape]) -> Draws:
                 f"true value has shape {shape}. Are axes missing or transposed?"
             )
         variables[name] = array.reshape(array.shape[:2] + shape)
-    return Draws._adopt(variables, draws.sample_stats)
+    return Draws.from_checked(variables, draws.sample_stats)
 
 
 def _read_labelled(fit: Any) -> Draws:
@@ -188,3 +207,69 @@ def _unstack(array: Any) -> Any:
         return array.unstack("sample").variable
     variable = array.variable
     return type(variable)(["draw" if d == "sample" else d for d in variable.dims], variable.values)
+
+
+def _read_table(table: pd.DataFrame, shapes: Mapping[str, Shape]) -> Draws:
+    """Read a DataFrame with one row per draw."""
+    levels = [name for name in table.index.names if name in _CHAIN_COLUMNS + _DRAW_COLUMNS]
+    table = table.reset_index([name for name in levels if name not in table]) if levels else table
+    if table.columns.has_duplicates or table.empty:
+        repeated = listing(table.columns[table.columns.duplicated()])
+        raise InputError(
+            f"The fit's DataFrame must have rows and distinct columns, but it has shape "
+            f"{table.shape} and these repeated columns: {repeated}."
+        )
+    chain = [name for name in _CHAIN_COLUMNS if name in table and name not in shapes]
+    draw = [name for name in _DRAW_COLUMNS if name in table and name not in shapes]
+    lengths = table[chain[0]].value_counts(dropna=False).tolist() if chain else [len(table)]
+    if len(set(lengths)) > 1:
+        raise InputError(f"The fit's chains must be equally long, not {listing(lengths)} draws.")
+    if chain:  # without a chain column, draw numbers may restart and say nothing about order
+        table = table.sort_values(chain[:1] + draw[:1], kind="stable")
+    columns = {
+        str(label): as_numbers(column.to_numpy(), f"Column {label!r}").reshape(len(lengths), -1)
+        for label, column in table.items()
+        if label not in chain + draw
+        and (pd.api.types.is_numeric_dtype(column) or array_name(str(label)) in shapes)
+    }
+    statistics = [label for label in columns if label.endswith("__") and label not in shapes]
+    sample_stats = {label.removesuffix("__"): columns.pop(label) for label in statistics}
+    return Draws(_gather_elements(columns, shapes), sample_stats)
+
+
+def _gather_elements(columns: Mapping[str, Array], shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    """Build arrays from (chains, draws) columns with labels numbered from 0 or from 1."""
+    groups: dict[str, dict[Shape, str]] = defaultdict(dict)
+    for label in columns:
+        name, index = (label, ()) if label in shapes else split_name(label)
+        if groups[name].setdefault(index, label) != label:
+            raise InputError(f"The columns {groups[name][index]!r} and {label!r} name one element.")
+    arrays = {}
+    for name, labels in groups.items():
+        indices = sorted(labels)
+        shape = _filled_shape(indices)
+        wanted = shapes.get(name, shape)
+        if shape is not None and (shape == wanted or len(indices) == math.prod(wanted or ()) == 1):
+            stacked = np.stack([columns[labels[index]] for index in indices], axis=-1)
+            arrays[name] = stacked.reshape(stacked.shape[:2] + shape)
+        elif name in shapes:
+            raise InputError(
+                f"The fit's columns {listing(labels.values())} do not fill {name!r}, whose true "
+                f"value has shape {shapes[name]}, so their places are ambiguous. Return every "
+                f"element ({listing(element_names(name, shapes[name]), 4)}), numbered "
+                "from 0 or from 1."
+            )
+        else:
+            arrays.update({label: columns[label] for label in labels.values()})
+    return arrays
+
+
+def _filled_shape(indices: list[Shape]) -> Shape | None:
+    """Return the shape of the array that sorted, distinct indices fill completely, if any."""
+    for base in (0, 1):
+        shape = tuple(i + 1 - base for i in indices[-1])
+        if math.prod(shape) == len(indices) and indices == [
+            tuple(i + base for i in index) for index in np.ndindex(shape)
+        ]:
+            return shape
+    return None

@@ -216,7 +216,11 @@ class _References:
 
 def _is_unloaded_submodule(package: ModuleType, member: str | None) -> bool:
     names = vars(package)
-    return bool(member) and "__path__" in names and names.keys().isdisjoint((member, "__getattr__"))
+    return (
+        member is not None
+        and "__path__" in names
+        and names.keys().isdisjoint((member, "__getattr__"))
+    )
 
 
 def describe_class(cls: type) -> Node:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
-from types import FunctionType, MemberDescriptorType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, Literal
 
 import numpy as np
@@ -33,6 +33,8 @@ class Survey:
     ----------
     modules : set of str
         The names of the user's own modules.
+    imports : set of str
+        Those of them that a function imports in its body.
     globals : dict
         What is read from those modules, by module and name.
     classes : list of type
@@ -42,6 +44,7 @@ class Survey:
     """
 
     modules: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
     globals: dict[tuple[str, str], object] = field(default_factory=dict)
     classes: list[type] = field(default_factory=list)
     functions: dict[str, set[str]] = field(default_factory=dict)
@@ -146,7 +149,11 @@ def _traverse(
 
 
 def _note_code(found: Survey, value: object, node: Node) -> None:
-    for _, name, read, module in node.definitions:
+    for key, name, read, module in node.definitions:
+        if key.startswith(IMPORT_KEY) and type(read) is ModuleType:
+            found.imports.add(read.__name__)
+        elif key.startswith(IMPORT_KEY) and "." in key and module:
+            found.imports.add(module)
         if module in sys.modules and vars(sys.modules[module]).get(name, found) is read:
             found.globals[module, name] = read
     if isinstance(value, type):

@@ -13,7 +13,7 @@ _LOG_NEGLIGIBLE = 35.0
 
 
 @dataclass(frozen=True)
-class ScoreTest:
+class LatticeTest:
     """A one-sided test that rejects when the sum of whole-number `scores` over ranks is large."""
 
     scores: Array
@@ -67,7 +67,7 @@ class ScoreTest:
 
 
 @functools.lru_cache(maxsize=64)
-def score_tests(max_rank: int) -> dict[str, ScoreTest]:
+def score_tests(max_rank: int) -> dict[str, LatticeTest]:
     """Return the tests of the mean and the variance of normal scores, by the fault each finds."""
     from scipy.special import ndtri
 
@@ -77,7 +77,7 @@ def score_tests(max_rank: int) -> dict[str, ScoreTest]:
     return {fault: _on_lattice(scores) for fault, scores in faults.items()}
 
 
-def _on_lattice(scores: Array) -> ScoreTest:
+def _on_lattice(scores: Array) -> LatticeTest:
     spread = scores.std() or 1.0  # with two ranks, the squares are equal
     whole = np.rint((scores - scores.min()) * _STEPS_PER_SD / spread).astype(np.int64)
-    return ScoreTest(whole, np.bincount(whole) / len(whole))
+    return LatticeTest(whole, np.bincount(whole) / len(whole))

@@ -79,8 +79,9 @@ def _plot(
     for key, source in x.items() if isinstance(x, Mapping) else [(None, x)]:
         table = binary_probabilities(source, variables, show_hidden=options.show_hidden)
         for test in binary_calibration_tests(table).itertuples():
-            title = str(test.variable) if key is None else f"{test.variable} ({key})"
-            shown.append((title, test, table[table["variable"] == test.variable]))
+            own = table[table["variable"] == test.variable]
+            label = own.get("label", own["variable"]).iloc[0]
+            shown.append((label if key is None else f"{label} ({key})", test, own))
     if not shown:
         raise InputError("There is nothing to plot: the dict of results is empty.")
     headings = []

@@ -10,7 +10,7 @@ import numpy as np
 
 from sbcframe.plots import layout as sizes
 from sbcframe.plots.figures import new_figure, show_once
-from sbcframe.plots.layout import KEY_WIDTH, LABEL, MARGIN, SMALL, Block, Layout, Note, Page
+from sbcframe.plots.layout import KEY_WIDTH, LABEL, MARGIN, SMALL, Layout, Note, Page, WrappedNote
 from sbcframe.plots.options import Options
 from sbcframe.plots.style import GREY
 from sbcframe.plots.text import text_width
@@ -127,7 +127,7 @@ def number_label(value: float, _: object = None) -> str:
 
 def _write(
     parent: Any,
-    blocks: Iterable[Block],
+    blocks: Iterable[WrappedNote],
     inches: Transform,
     start: tuple[float, float],
     scale: float,

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from sbcframe.arguments import counted, describe, listing
-from sbcframe.concepts.labels import split_label
+from sbcframe.concepts.schema import array_name
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.plots import marks
 from sbcframe.plots.canvas import Canvas
-from sbcframe.plots.groups import Sources, all_names, offered_names
+from sbcframe.plots.groups import Sources, all_labels, offered_labels
 from sbcframe.plots.options import Keywords, with_shared_doc
 from sbcframe.plots.panels import Panels, Series
 from sbcframe.tables.source import Selection
@@ -108,8 +108,10 @@ def plot_contraction(
         raise InputError(f"prior_sd must be a dict or Series by label, not {describe(prior_sd)}.")
     given = {} if prior_sd is None else dict(prior_sd)
     panels = Panels(x, ("sd", "z_score"), variables, options, overlay=False)
-    known = set(all_names(offered_names(x, (), show_hidden=True))) if given else set()
-    if given and not given.keys() & (known | {split_label(name)[0] for name in known}):
+    labels = all_labels(offered_labels(x, (), show_hidden=True)) if given else {}
+    known, names = set(labels), {label: name for name, label in labels.items()}
+    given = {names.get(key, key): sd for key, sd in given.items()}
+    if given and not given.keys() & (known | {array_name(name) for name in known}):
         raise InputError(
             f"prior_sd names none of the variables. It has {listing(given, 5)}, and they are "
             f"{listing(sorted(known), 5)}."
@@ -117,7 +119,7 @@ def plot_contraction(
     values, estimated = [], []
     for (bundle,) in panels.bundles:
         (series,) = bundle.series
-        name = series.variable if series.variable in given else split_label(series.variable)[0]
+        name = series.variable if series.variable in given else array_name(series.variable)
         estimated.append(name not in given)
         prior = _given_sd(name, given[name]) if name in given else _simulated_sd(series)
         with np.errstate(all="ignore"):

@@ -1,6 +1,5 @@
 """Reading what a plot is given: one table or several, each with its verdict."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sbcframe.arguments import describe
-from sbcframe.concepts.attributes import HIDDEN
+from sbcframe.concepts.schema import HIDDEN, match_variables
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.plots.layout import Note
@@ -22,7 +21,6 @@ from sbcframe.tables.source import (
     Source,
     choose_rows,
     has_attribute,
-    match_variables,
     stats_of,
 )
 from sbcframe.tables.verdict import Verdict
@@ -75,6 +73,7 @@ class Group:
 
     def __init__(self, name: str, x: Source, chosen: list[str], verdict: Any) -> None:
         self.name, self.rows = name, choose_rows(x, (), chosen)
+        self.labels = self.rows.labels
         self.positions = {variable: position for position, variable in enumerate(self.rows.names)}
         if verdict is None and self.rows.has(*RANK_COLUMNS):
             all_hidden = has_attribute(stats_of(x, ()), HIDDEN).all()
@@ -109,41 +108,45 @@ class Group:
 
 def read_groups(
     x: Sources, columns: Sequence[str], variables: Selection, options: Options
-) -> tuple[list[Group], list[str]]:
-    """Return the tables that have a chosen variable, and the chosen variables in order."""
+) -> tuple[list[Group], dict[str, str]]:
+    """Return the tables that have a chosen variable, and the chosen variables' labels by name."""
     sources = _by_key(x)
     verdicts: Any = options.verdict if isinstance(x, Mapping) else {"": options.verdict}
     if verdicts is not None and not (
         isinstance(verdicts, Mapping) and set(verdicts) >= set(sources)
     ):
         raise InputError("With a dict of results, verdict must be a dict with the same keys.")
-    offers = offered_names(x, columns, options.show_hidden or variables is not None)
-    names = chosen_names(all_names(offers), variables)
+    offers = offered_labels(x, columns, options.show_hidden or variables is not None)
+    labels = all_labels(offers)
+    names = chosen_names(labels, variables)
     groups = []
     for key, source in sources.items():
         offered = set(offers[key])
         if chosen := [name for name in names if name in offered]:
             groups.append(Group(str(key), source, chosen, verdicts[key] if verdicts else None))
-    return groups, names
+    return groups, {name: labels[name] for name in names}
 
 
-def offered_names(x: Sources, columns: Sequence[str], show_hidden: bool) -> dict[Any, list[str]]:
+def offered_labels(
+    x: Sources, columns: Sequence[str], show_hidden: bool
+) -> dict[Any, dict[str, str]]:
     """Return the variables of each table, which must have `columns`."""
-    return {key: choose_rows(s, columns, None, show_hidden).names for key, s in _by_key(x).items()}
+    return {key: choose_rows(s, columns, None, show_hidden).labels for key, s in _by_key(x).items()}
 
 
-def all_names(offers: Mapping[Any, list[str]]) -> list[str]:
-    """Join the tables' variables in order of first appearance."""
-    return list(dict.fromkeys(name for offer in offers.values() for name in offer))
+def all_labels(offers: Mapping[Any, dict[str, str]]) -> dict[str, str]:
+    """Join the tables' variables in order of first appearance. A disputed label is left out."""
+    labels: dict[str, str] = {}
+    for offer in offers.values():
+        labels |= {n: label if labels.get(n, label) == label else n for n, label in offer.items()}
+    return labels
 
 
-def chosen_names(names: list[str], variables: Selection) -> list[str]:
-    """Return the labels that `variables` picks."""
+def chosen_names(labels: Mapping[str, str], variables: Selection) -> list[str]:
+    """Return the names that `variables` picks."""
     if variables is None:
-        return names
-    if not isinstance(variables, re.Pattern) and not hasattr(variables, "__iter__"):
-        raise InputError(f"variables must be names or a compiled regex, not {describe(variables)}.")
-    chosen = [names[position] for position in match_variables(names, variables)]
+        return list(labels)
+    chosen = match_variables(labels, variables)
     if not chosen:
         raise InputError("variables is empty. Name at least one, or leave it out to draw all.")
     return chosen

@@ -47,7 +47,7 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Block:
+class WrappedNote:
     """Wrapped text."""
 
     note: Note
@@ -143,6 +143,6 @@ class Layout:
 
     def _block(
         self, note: Note, width: float, size: float, bold: bool = False, max_lines: int = 20
-    ) -> Block:
+    ) -> WrappedNote:
         size, width = size * self.scale, width - (KEY_WIDTH * self.scale if note.key else 0)
-        return Block(note, wrapped(note.text, width, size, bold, max_lines), size, bold)
+        return WrappedNote(note, wrapped(note.text, width, size, bold, max_lines), size, bold)

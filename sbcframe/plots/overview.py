@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Unpack
 import numpy as np
 
 from sbcframe.arguments import counted, listing
-from sbcframe.concepts.labels import split_label
+from sbcframe.concepts.schema import array_name
 from sbcframe.maths.arrays import Array
 from sbcframe.plots import marks, style
 from sbcframe.plots.canvas import Canvas
@@ -77,7 +77,7 @@ def plot_overview(x: Sources, variables: Selection = None, **options: Unpack[Key
                 marks.points(where, log_p[chosen], np.array(chosen), _PENS[kind], size)
                 marks.points(what, shift[chosen], spread[chosen], _PENS[kind], size)
         _p_axis(where, group)
-        _name_axis(where, group.rows.names, canvas.panel_height())
+        _name_axis(where, group.labels, canvas.panel_height())
         marks.level(what, 1)
         marks.upright(what, 0)
         what.update_datalim([(-0.25, 0.8), (0.25, 1.2)])
@@ -96,9 +96,9 @@ def _by_kind(group: Group) -> dict[str, list[int]]:
 
 
 def _kind_notes(group: Group, members: dict[str, list[int]]) -> list[Note]:
-    notes = []
+    notes, labels = [], list(group.labels.values())
     for kind, positions in members.items():
-        names = listing((shortened(group.rows.names[position], 20) for position in positions), 3)
+        names = listing((shortened(labels[position], 20) for position in positions), 3)
         text = f"{len(positions):,} {kind}" + ("" if kind == "pass" else f": {names}")
         notes.append(Note(text, key=_PENS.get(kind)))
     return notes
@@ -106,7 +106,7 @@ def _kind_notes(group: Group, members: dict[str, list[int]]) -> list[Note]:
 
 def _array_notes(group: Group) -> list[Note]:
     """Count the failures of the arrays that have the most."""
-    arrays = {name: split_label(name)[0] for name in group.rows.names}
+    arrays = {name: array_name(name) for name in group.rows.names}
     sizes = Counter(arrays.values())
     failed = Counter(arrays[name] for name in arrays if group.result(name).outcome == "fail")
     return [
@@ -140,10 +140,10 @@ def _p_axis(ax: Axes, group: Group) -> None:
     ax.set_xlim(lowest, -0.03 * lowest)
 
 
-def _name_axis(ax: Axes, names: list[str], height: float) -> None:
+def _name_axis(ax: Axes, names: dict[str, str], height: float) -> None:
     """Name each variable, or else each array that has room, on an axis `height` inches long."""
     line = len(names) * line_height(SMALL) / height  # in variables
-    labels = names if line <= 1 else [split_label(name)[0] for name in names]
+    labels = list(names.values()) if line <= 1 else [array_name(name) for name in names]
     lengths = [(label, len(list(run))) for label, run in itertools.groupby(labels)]
     starts = np.cumsum([0, *(length for _, length in lengths)])
     ticks: dict[float, str] = {}

@@ -8,23 +8,23 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sbcframe.arguments import describe
-from sbcframe.concepts.labels import split_label
+from sbcframe.concepts.schema import Variables, array_name
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.plots.groups import (
     Group,
     Result,
     Sources,
-    all_names,
+    all_labels,
     chosen_names,
-    offered_names,
+    offered_labels,
     read_groups,
 )
 from sbcframe.plots.layout import WIDE_CELL_WIDTH, Note, Page, Panel
 from sbcframe.plots.options import Keywords, read_options
 from sbcframe.plots.style import N_COLOURS, Pen, nth_pen, outcome_colour, outcome_pen
 from sbcframe.plots.text import shortened
-from sbcframe.tables.source import Selection, Variables
+from sbcframe.tables.source import Selection
 
 Combine: TypeAlias = bool | Mapping[str, Variables] | Callable[[str], str] | None
 
@@ -35,6 +35,11 @@ class Series:
 
     group: Group
     variable: str
+
+    @property
+    def label(self) -> str:
+        """The variable as people read it."""
+        return self.group.labels[self.variable]
 
     @property
     def result(self) -> Result:
@@ -145,11 +150,11 @@ class Panels:
                 for position, part in enumerate(parts)
                 if part
             ]
-        if len(series) == 1 and (not overlay or series[0].variable == title):
+        if len(series) == 1 and (not overlay or title in (series[0].variable, series[0].label)):
             outcome = series[0].result.outcome or "pass"
             return [_bundle(series, outcome_pen(outcome), "")]
         if len(series) <= N_COLOURS:
-            return [_bundle([s], nth_pen(i), s.variable) for i, s in enumerate(series)]
+            return [_bundle([s], nth_pen(i), s.label) for i, s in enumerate(series)]
         alike = defaultdict(list)
         for one in sorted(series, key=lambda s: s.result.order):
             alike[one.result.outcome].append(one)
@@ -179,11 +184,11 @@ def _tally(series: list[Series]) -> str:
     outcomes = Counter(s.result.outcome or "not in the verdict" for s in ordered)
     text, worst = ", ".join(f"{n:,} {outcome}" for outcome, n in outcomes.items()), ordered[0]
     if _alarm(worst.result.outcome):
-        return f"{text}; worst is {shortened(worst.variable)} \N{EM DASH} {worst.result}"
+        return f"{text}; worst is {shortened(worst.label)} \N{EM DASH} {worst.result}"
     return text
 
 
-def _members(names: list[str], combine: Any) -> dict[str, list[str]]:
+def _members(names: Mapping[str, str], combine: Any) -> dict[str, list[str]]:
     """Return the variables of each panel, by its title."""
     if isinstance(combine, Mapping):
         chosen = set(names)
@@ -194,11 +199,11 @@ def _members(names: list[str], combine: Any) -> dict[str, list[str]]:
     if not (combine is None or isinstance(combine, bool) or callable(combine)):
         raise InputError(
             "combine_variables must be True, a dict from panel titles to variables, or a "
-            f"function from a label to its panel's title, not {describe(combine)}."
+            f"function from a name to its panel's title, not {describe(combine)}."
         )
     members = defaultdict(list)
-    for name in names:
-        title = combine(name) if callable(combine) else split_label(name)[0] if combine else name
+    for name, label in names.items():
+        title = combine(name) if callable(combine) else array_name(name) if combine else label
         members[str(title)].append(name)
     return members
 
@@ -206,6 +211,6 @@ def _members(names: list[str], combine: Any) -> dict[str, list[str]]:
 def _resolved(
     combine: Mapping[str, Variables], x: Sources, columns: Sequence[str]
 ) -> dict[str, list[str]]:
-    """Turn each panel's array names and patterns into labels."""
-    names = all_names(offered_names(x, columns, show_hidden=True))
+    """Turn each panel's array names and patterns into names of elements."""
+    names = all_labels(offered_labels(x, columns, show_hidden=True))
     return {str(title): chosen_names(names, items) for title, items in combine.items()}

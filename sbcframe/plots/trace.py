@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, Unpack
 import numpy as np
 
 from sbcframe.arguments import counted, describe
-from sbcframe.concepts.attributes import HIDDEN
 from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.draws import Draws
-from sbcframe.concepts.labels import element_labels, split_label
+from sbcframe.concepts.schema import HIDDEN, array_name, element_names
 from sbcframe.errors import InputError
 from sbcframe.maths import convergence
 from sbcframe.maths.arrays import Array
@@ -68,8 +67,10 @@ def plot_trace(
     methods: Sequence[Method] = [rhat] if isinstance(rhat, str) else rhat
     draws, chains, truths, hidden = _read_fit(x, sim_id)
     everything = settings.show_hidden or variables is not None
-    visible = [name for name in chains if everything or split_label(name)[0] not in hidden]
-    names = chosen_names(visible, variables)
+    visible = [name for name in chains if everything or array_name(name) not in hidden]
+    labels = {} if isinstance(x, Draws) else x.datasets.schema.labels(x.index_base)
+    labels = {name: labels.get(name, name) for name in visible}
+    names = chosen_names(labels, variables)
     if not names:
         raise InputError("There is nothing to plot: all variables are hidden. Pass show_hidden.")
     rhats = _rhats(np.array([chains[name] for name in names]), methods)
@@ -81,7 +82,8 @@ def plot_trace(
         order = order[: settings.max_panels]
         how = "by highest R-hat" if methods else "in order"
         headings.append(Note(f"Showing {len(order):,} of {len(names):,} variables, {how}."))
-    panels = [Panel(names[i], _notes(chains[names[i]], methods, rhats[:, i])) for i in order]
+    drawn = {names[i]: _notes(chains[names[i]], methods, rhats[:, i]) for i in order}
+    panels = [Panel(labels[name], notes) for name, notes in drawn.items()]
 
     diverged = np.nonzero(draws.sample_stats.get("diverging", np.zeros((1, 0))))[1]
     caption = f"{counted(draws.n_chains, 'chain')} of {counted(draws.n_draws, 'draw')}"
@@ -92,10 +94,10 @@ def plot_trace(
     )
     page = Page(headings, panels, "Draw", "Value", caption, cell_width=WIDE_CELL_WIDTH)
     canvas = Canvas(page, settings)
-    for ax, panel in zip(canvas.axes, panels, strict=True):
-        for chain, values in enumerate(chains[panel.title]):
+    for ax, name in zip(canvas.axes, drawn, strict=True):
+        for chain, values in enumerate(chains[name]):
             marks.line(ax, np.arange(len(values)), values, nth_solid_pen(chain), 0.6, alpha=0.8)
-        if np.isfinite(truth := float(truths.get(panel.title, np.nan))):
+        if np.isfinite(truth := float(truths.get(name, np.nan))):
             ax.axhline(truth, color=matplotlib.rcParams["text.color"], ls="--", lw=1, label="truth")
         if len(diverged):
             heights, frame = np.full(len(diverged), 0.03), ax.get_xaxis_transform()
@@ -108,14 +110,14 @@ def plot_trace(
 def _read_fit(
     x: Draws | HasFits, sim_id: int | None
 ) -> tuple[Draws, dict[str, Array], dict[str, Array], set[str]]:
-    """Return the draws, the chains and true values by label, and the hidden arrays."""
+    """Return the draws, the chains and true values by element, and the hidden arrays."""
     if isinstance(x, Draws):
         if sim_id is not None:
             raise InputError(
                 f"Draws hold one fit, so leave out sim_id (it is {sim_id!r}). To choose "
                 "variables, write variables=..."
             )
-        return x, _by_label(x, 2, 0), {}, set()
+        return x, _by_element(x, 2, 0), {}, set()
     if not hasattr(x, "datasets"):
         raise InputError(
             f"plot_trace needs Results or Draws, not {describe(x)}. Wrap arrays shaped "
@@ -126,13 +128,13 @@ def _read_fit(
     draws = x.draws(sim_id)
     truths = {name: array[sim_id, ...] for name, array in x.datasets.variables.items()}
     hidden = {name for name, tags in x.datasets.var_attributes.items() if HIDDEN in tags}
-    return draws, _by_label(draws, 2, x.index_base), _by_label(truths, 0, x.index_base), hidden
+    return draws, _by_element(draws, 2, x.index_base), _by_element(truths, 0, x.index_base), hidden
 
 
-def _by_label(arrays: Mapping[str, Array], n_leading: int, index_base: int) -> dict[str, Array]:
+def _by_element(arrays: Mapping[str, Array], n_leading: int, index_base: int) -> dict[str, Array]:
     elements: dict[str, Array] = {}
     for name, array in arrays.items():
-        labels = element_labels(name, array.shape[n_leading:], index_base)
+        labels = element_names(name, array.shape[n_leading:], index_base)
         flat = array.reshape(*array.shape[:n_leading], len(labels)).astype(float)
         elements |= {label: flat[..., position] for position, label in enumerate(labels)}
     return elements

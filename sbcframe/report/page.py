@@ -85,7 +85,9 @@ def write_report(x: Reportable, path: str | os.PathLike[str], alpha: float = 0.0
     if Path(path).suffix.lower() in (".pdf", ".png", ".svg", ".md", ".docx", ".txt"):
         raise InputError(f"A report is HTML, so end its name with .html, not {Path(path).suffix}.")
     summary = x.summary(alpha)
-    results = results_by_variable(summary.verdict)
+    table = summary.verdict.table
+    labels = table.get("label", table["variable"])
+    results = dict(zip(labels, results_by_variable(summary.verdict).values(), strict=True))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sbcframe.report", "."),
         autoescape=True,

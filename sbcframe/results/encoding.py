@@ -8,81 +8,81 @@ import numpy as np
 import pandas as pd
 
 from sbcframe.concepts import diagnostics
-from sbcframe.concepts.datasets import Datasets, Simulation
+from sbcframe.concepts.datasets import Datasets, Origin
+from sbcframe.concepts.schema import Schema
 from sbcframe.concepts.values import frozen
-from sbcframe.fitting.records import SILENT, Log, Setup
-from sbcframe.results.records import Record, Run
+from sbcframe.results.run import Run
+from sbcframe.stages.capture import SILENT, Log
+from sbcframe.stages.record import Record, Status
+from sbcframe.stages.settings import RANK_SETTINGS, Settings
 from sbcframe.storage.codec import pack
-from sbcframe.tables.diagnostics import Message
-from sbcframe.tables.statistics import RankRule
+from sbcframe.storage.fits import FitStore
+from sbcframe.tables.diagnostics import Message, SavedDiagnostic
 
 _DIAGNOSTIC_KINDS: dict[str, type[diagnostics.Diagnostic]] = {
     "count": diagnostics.CountDiagnostic,
     "numeric": diagnostics.NumericDiagnostic,
     "logical": diagnostics.LogicalDiagnostic,
     "text": diagnostics.TextDiagnostic,
+    "saved": SavedDiagnostic,
 }
-_PLAIN_RUN_FIELDS = (
-    *("identity", "n_sims", "backend_name", "backend_digest", "keep_fits"),
-    *("stop_early", "stopped", "versions"),
-)
+_PLAIN_RUN_FIELDS = ("identity", "n_sims", "backend_name", "backend_digest", "stopped", "versions")
+_PLAIN_SETTINGS = ("seed", "keep_fits", "stop_early")
 
 
 def encode_records(records: Sequence[Record]) -> list[list[Any]]:
-    """Return the records without their runs and draws."""
+    """Return finished records without their draws."""
     return [
-        [r.stream, r.attempt, r.n_draws, r.diagnostics, _texts(r.fit_log), _texts(r.stats_log)]
+        [r.stream, r.attempt, r.n_draws, r.diagnostics, _texts(r.fit_log), _texts(r.rank_log)]
         for r in records
     ]
 
 
-def decode_records(stored: list[list[Any]], runs: Sequence[Run]) -> list[Record]:
-    """Undo `encode_records`, given each record's run."""
-    return [
-        Record(
-            run,
-            stream,
-            attempt,
-            n_draws,
-            values,
-            Log(*fit_log) if fit_log else SILENT,
-            Log(*stats_log) if stats_log else SILENT,
-            False,
-            None,
-        )
-        for run, (stream, attempt, n_draws, values, fit_log, stats_log) in zip(
-            runs, stored, strict=True
-        )
-    ]
+def decode_records(stored: list[list[Any]], reused: bool = False) -> list[Record]:
+    """Undo `encode_records`."""
+    records = []
+    for stream, attempt, n_draws, values, fit_log, rank_log in stored:
+        record = Record(stream, Status.RANKED, attempt, None, n_draws, None, values, reused=reused)
+        if fit_log or rank_log:
+            record.fit_log = Log(*fit_log) if fit_log else SILENT
+            record.rank_log = Log(*rank_log) if rank_log else SILENT
+            if record.error:
+                record.status = Status.FIT_FAILED if record.fit_log.error else Status.RANK_FAILED
+        records.append(record)
+    return records
 
 
 def _texts(log: Log) -> list[str] | None:
     return list(log) if any(log) else None
 
 
-def encode_run(run: Run, datasets: Datasets) -> dict[str, Any]:
-    """Return a run without its code."""
-    setup = run.setup
-    return {name: getattr(run, name) for name in _PLAIN_RUN_FIELDS} | {
-        "rule": dataclasses.asdict(setup.rule),
+def encode_run(run: Run, datasets: Datasets, backend_diagnostics: pd.DataFrame) -> dict[str, Any]:
+    """Return a run without its code. Checks of the user's own classes become their findings."""
+    settings, names = run.settings, {kind: name for name, kind in _DIAGNOSTIC_KINDS.items()}
+    types = {
+        key: check if type(check) in names else SavedDiagnostic.of(check, backend_diagnostics, key)
+        for key, check in run.diagnostic_types.items()
+    }
+    return {
+        **{name: getattr(run, name) for name in _PLAIN_RUN_FIELDS},
+        **{name: getattr(settings, name) for name in _PLAIN_SETTINGS},
+        "rule": {name: getattr(settings, name) for name in RANK_SETTINGS},
         "notes": [dataclasses.asdict(note) for note in run.notes],
-        "seed": setup.seed,
-        "cores": setup.cores,
-        "had_dquants": bool(run.lost_dquants or setup.dquants or datasets.dquants),
+        "cores": settings.cores_per_fit,
+        "had_dquants": bool(run.lost_dquants or settings.dquants or datasets.dquants),
         "had_defaults": bool(run.lost_defaults or datasets.dquants),
         "diagnostic_types": {
-            key: [kind, {f.name: getattr(check, f.name) for f in dataclasses.fields(base)}]
-            for key, check in run.diagnostic_types.items()
-            for kind, base in _DIAGNOSTIC_KINDS.items()
-            if isinstance(check, base)
+            key: [names[type(check)], dataclasses.asdict(check)] for key, check in types.items()
         },
     }
 
 
-def decode_run(stored: dict[str, Any]) -> Run:
+def decode_run(stored: dict[str, Any], store: FitStore) -> Run:
     """Undo `encode_run`."""
+    plain = {name: stored[name] for name in _PLAIN_SETTINGS}
     return Run(
-        setup=Setup(None, None, RankRule(**stored["rule"]), stored["seed"], stored["cores"]),
+        Settings(cores_per_fit=stored["cores"], **stored["rule"], **plain),
+        store,
         lost_dquants=stored["had_dquants"],
         lost_defaults=stored["had_defaults"],
         notes=[Message(**note) for note in stored["notes"]],
@@ -96,26 +96,35 @@ def decode_run(stored: dict[str, Any]) -> Run:
 
 def encode_datasets(datasets: Datasets, left_out: set[str]) -> dict[str, Any]:
     """Return datasets without their code, adding the names of unstorable data to `left_out`."""
-    simulations = datasets._simulations
+    origins, schema = datasets.origins, datasets.schema
     return {
         "variables": datasets.variables,
-        "var_attributes": dict(datasets.var_attributes),
-        "keys": [simulation.key for simulation in simulations],
-        "origins": [simulation.origin and list(simulation.origin) for simulation in simulations],
-        "notes": [simulation.note for simulation in simulations],
-        "generated": [_storable(simulation.data, left_out) for simulation in simulations],
+        "var_attributes": schema.attributes,
+        "dims": schema.dims,
+        "coords": schema.coords,
+        "keys": [origin.key for origin in origins],
+        "origins": [None if o.seed is None else [o.seed, o.number] for o in origins],
+        "notes": [origin.note for origin in origins],
+        "generated": [_storable(data, left_out) for data in datasets.frozen_data],
     }
 
 
 def decode_datasets(stored: dict[str, Any]) -> Datasets:
-    """Undo `encode_datasets`."""
-    simulations: list[Simulation] = []
-    for data, key, origin, note in zip(
-        stored["generated"], stored["keys"], stored["origins"], stored["notes"], strict=True
-    ):
-        data = frozen(data, simulations[-1].data if simulations else None)
-        simulations.append(Simulation(data, key, origin and tuple(origin), note))
-    return Datasets._blank()._fill(stored["variables"], simulations, stored["var_attributes"], None)
+    """Undo `encode_datasets`. Format 1 has no dimensions or coordinates."""
+    data: list[Any] = []
+    for given in stored["generated"]:
+        data.append(frozen(given, data[-1] if data else None))
+    origins = [
+        Origin(key, numbers[0], numbers[1], note) if numbers else Origin(key, note=note)
+        for key, numbers, note in zip(
+            stored["keys"], stored["origins"], stored["notes"], strict=True
+        )
+    ]
+    shapes = {name: array.shape[1:] for name, array in stored["variables"].items()}
+    schema = Schema(
+        shapes, stored["var_attributes"], stored.get("dims", {}), stored.get("coords", {})
+    )
+    return Datasets.from_checked(stored["variables"], data, origins, schema, None)
 
 
 def _storable(data: Any, left_out: set[str], prefix: str = "") -> Any:

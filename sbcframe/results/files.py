@@ -13,27 +13,38 @@ from sbcframe.arguments import listing
 from sbcframe.concepts.datasets import Datasets
 from sbcframe.errors import InputError, SBCWarning
 from sbcframe.results import encoding
-from sbcframe.results.records import Record
 from sbcframe.results.refitting import kept_fit
+from sbcframe.results.run import Run
+from sbcframe.stages.record import Record
 from sbcframe.storage.envelope import UnreadableError, seal, unseal
-from sbcframe.storage.fits import Keeper, decode_fit, encode_fit
+from sbcframe.storage.fits import FitStore, decode_fit, encode_fit
 
 _TABLES = "results"
 _LENGTH_BYTES = 8
 
 
 def write_results(
-    path: Path, datasets: Datasets, stats: pd.DataFrame, records: Sequence[Record], draws: bool
+    path: Path,
+    datasets: Datasets,
+    stats: pd.DataFrame,
+    records: Sequence[Record],
+    runs: Sequence[Run],
+    backend_diagnostics: pd.DataFrame,
+    draws: bool,
 ) -> None:
     """Write results, replacing any file at `path` only once the new one is whole."""
     left_out: set[str] = set()
-    runs = {run: number for number, run in enumerate(dict.fromkeys(r.run for r in records))}
-    kept = [i for i, r in enumerate(records) if draws and r.run.keep_fits and r.kept is not None]
+    numbers = {run: number for number, run in enumerate(dict.fromkeys(runs))}
+    kept = [
+        sim_id
+        for sim_id, (record, run) in enumerate(zip(records, runs, strict=True))
+        if draws and run.settings.keep_fits and record.n_draws and run.store.has(record)
+    ]
     tables = {
         "stats": stats,
         "datasets": encoding.encode_datasets(datasets, left_out),
-        "runs": [encoding.encode_run(run, datasets) for run in runs],
-        "run_numbers": [runs[record.run] for record in records],
+        "runs": [encoding.encode_run(run, datasets, backend_diagnostics) for run in numbers],
+        "run_numbers": [numbers[run] for run in runs],
         "records": encoding.encode_records(records),
         "with_draws": kept,
     }
@@ -43,7 +54,7 @@ def write_results(
         with partial.open("wb") as file:
             _write_entry(file, _TABLES, tables)
             for sim_id in kept:
-                fit = kept_fit(datasets, sim_id, records[sim_id])
+                fit = kept_fit(datasets, sim_id, records[sim_id], runs[sim_id])
                 _write_entry(file, f"fits/{sim_id}", encode_fit(fit))
         os.replace(partial, path)
     finally:
@@ -53,18 +64,20 @@ def write_results(
         warnings.warn(f"{message}: {listing(sorted(left_out))}.", SBCWarning, stacklevel=3)
 
 
-def read_results(path: Path) -> tuple[Datasets, pd.DataFrame, list[Record]]:
+def read_results(path: Path) -> tuple[Datasets, pd.DataFrame, list[Record], list[Run]]:
     """Read the whole of a results file."""
     try:
         with path.open("rb") as file:
             tables = _read_entry(file, _TABLES)
-            runs = [encoding.decode_run(run) for run in tables["runs"]]
-            own_runs = [runs[number] for number in tables["run_numbers"]]
-            records = encoding.decode_records(tables["records"], own_runs)
-            keeper = Keeper()
+            datasets, store = encoding.decode_datasets(tables["datasets"]), FitStore()
+            runs = [encoding.decode_run(run, store) for run in tables["runs"]]
+            records = encoding.decode_records(tables["records"])
             for sim_id in tables["with_draws"]:
-                records[sim_id].kept = keeper.keep(decode_fit(_read_entry(file, f"fits/{sim_id}")))
-            return encoding.decode_datasets(tables["datasets"]), tables["stats"], records
+                record, stored = records[sim_id], _read_entry(file, f"fits/{sim_id}")
+                fit = decode_fit(stored, (datasets.simulation(sim_id), record))
+                record.draws, record.cdf, record.diagnostics = fit.draws, fit.cdf, fit.diagnostics
+                store.keep(record)
+            return datasets, tables["stats"], records, [runs[n] for n in tables["run_numbers"]]
     except UnreadableError as error:
         raise InputError(f"{path} is damaged, or not a results file: {error}.") from error
 

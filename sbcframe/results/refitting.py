@@ -13,77 +13,92 @@ from sbcframe.concepts.backend import Backend, require_backend
 from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.derived import DerivedQuantities
 from sbcframe.errors import FitError, InputError, SBCWarning
-from sbcframe.fitting.copies import private_copy
-from sbcframe.fitting.processor import CHUNK_BYTES, Job, Processor
-from sbcframe.fitting.records import Fit, Task
+from sbcframe.executor.executor import Executor
 from sbcframe.hashing import fingerprint
-from sbcframe.results.records import Record, Run
-from sbcframe.tables.statistics import Block, assemble
+from sbcframe.results.run import Run
+from sbcframe.stages.capture import SILENT
+from sbcframe.stages.copies import private_copy
+from sbcframe.stages.pipeline import Pipeline
+from sbcframe.stages.record import Record, Status, Task
+from sbcframe.stages.statistics import assemble
 
 
-def refit(datasets: Datasets, sim_id: int, record: Record, backend: Backend | None) -> Any:
+def refit(
+    datasets: Datasets, sim_id: int, record: Record, run: Run, backend: Backend | None
+) -> Any:
     """Repeat a fit in the foreground, on its original stream."""
-    setup = record.run.setup
+    settings = run.settings
     if backend is not None:
-        setup = dataclasses.replace(setup, backend=require_backend(backend))
-    elif setup.backend is None:
+        settings = dataclasses.replace(settings, backend=require_backend(backend))
+    elif settings.backend is None:
         raise InputError("These results were loaded, and hold no code: pass backend= again.")
-    task = Task.of(datasets, sim_id, record.stream, record.attempt)
-    return Processor(Job.of(setup, datasets)).fit_in_foreground(task)
+    return Pipeline(settings, datasets).fit_in_foreground((datasets.simulation(sim_id), record))
 
 
-def kept_fit(datasets: Datasets, sim_id: int, record: Record) -> Fit:
-    """Return a simulation's fit, making it again if the disk has lost it."""
+def kept_fit(datasets: Datasets, sim_id: int, record: Record, run: Run) -> Record:
+    """Return a record with a simulation's draws, fitting it again if the disk has lost them."""
     if record.fit_log.error:
         raise InputError(f"Simulation {sim_id} has no draws: it failed with\n{record.error}")
-    if record.kept is None:
+    if not run.store.has(record):
         raise InputError(
             f"The draws of simulation {sim_id} were not kept. Run with keep_fits=True or a cache, "
             "and save with draws=True; or repeat one fit with refit(sim_id)."
         )
-    if isinstance(record.kept, Fit):
-        return record.kept
-    if fit := record.kept.load():
-        return fit
-    run = record.run
+    if record.draws is not None:
+        return record
+    simulation = datasets.simulation(sim_id)
+    if found := run.store.load((simulation, record)):
+        return found
     lost = "Stored draws are missing or damaged"
-    if run.backend_digest and fingerprint(run.setup.backend).digest != run.backend_digest:
+    if run.backend_digest and fingerprint(run.settings.backend).digest != run.backend_digest:
         raise InputError(f"{lost}, and the backend has changed since: run compute_sbc again.")
     warnings.warn(f"{lost}, so they are being refitted.", SBCWarning, stacklevel=3)
-    task = Task.of(datasets, sim_id, record.stream, record.attempt)
-    fit = Processor(Job.of(run.setup, datasets)).fit_alone(task).fit
-    assert fit is not None
-    if fit.log.error:
-        raise FitError(f"Refitting simulation {sim_id} failed:\n{fit.log.error}")
-    record.kept.store(fit)
-    return fit
+    task = simulation, Record(record.stream, attempt=record.attempt)
+    if error := Pipeline(run.settings, datasets).fit_only(task).error:
+        raise FitError(f"Refitting simulation {sim_id} failed:\n{error}")
+    run.store.replace(task)
+    return task[1]
 
 
 def recompute(
     datasets: Datasets,
     records: Sequence[Record],
+    runs: Sequence[Run],
     dquants: DerivedQuantities | None,
-    rule_changes: dict[str, int],
-) -> tuple[pd.DataFrame, list[Record]]:
-    """Compute new statistics from the kept draws."""
-    runs = {run: _changed(run, dquants, rule_changes) for run in {r.run for r in records}}
-    renewed = [dataclasses.replace(record, run=runs[record.run]) for record in records]
+    changes: dict[str, Any],
+) -> tuple[pd.DataFrame, list[Record], list[Run]]:
+    """Rank the kept draws again, with other quantities or settings."""
+    changed = {run: _changed(run, dquants, changes) for run in dict.fromkeys(runs)}
+    renewed, any_ranked = list(records), False
+
+    def task(sim_id: int) -> Task:
+        kept = kept_fit(datasets, sim_id, records[sim_id], runs[sim_id])
+        renewed[sim_id] = dataclasses.replace(
+            records[sim_id], status=Status.FITTED, draws=kept.draws, cdf=kept.cdf, rank_log=SILENT
+        )
+        return datasets.simulation(sim_id), renewed[sim_id]
+
     fitted = [sim_id for sim_id, record in enumerate(records) if not record.fit_log.error]
-    blocks: list[Block] = []
-    for run, sim_ids in itertools.groupby(fitted, lambda sim_id: renewed[sim_id].run):
-        processor = Processor(Job.of(dataclasses.replace(run.setup, backend=None), datasets))
-        tasks: list[Task] = []
-        held = 0
-        for sim_id in sim_ids:
-            fit = kept_fit(datasets, sim_id, records[sim_id])
-            tasks.append(Task.of(datasets, sim_id, records[sim_id].stream, fit=fit))
-            if (held := held + fit.nbytes) > CHUNK_BYTES / 8:
-                _evaluate(processor, tasks, renewed, blocks)
-                tasks, held = [], 0
-        _evaluate(processor, tasks, renewed, blocks)
-    if fitted and not blocks:
+    for run, group in itertools.groupby(fitted, runs.__getitem__):
+        sim_ids, settings = list(group), dataclasses.replace(changed[run].settings, backend=None)
+        executor = Executor(map(task, sim_ids), len(sim_ids), lambda task: task[1].nbytes)
+        for chunk in executor.map(Pipeline(settings, datasets)):
+            any_ranked = any_ranked or any(record.rows for _, record in chunk)
+            for (simulation, _), record in chunk:
+                if record.input_error and not any_ranked:
+                    raise InputError(record.input_error)
+                record.draws = records[simulation.sim_id].draws
+    if fitted and not any_ranked:
         raise FitError(f"The derived quantities failed on every fit:\n{renewed[fitted[0]].error}")
-    return assemble(blocks), renewed
+    return stats_table(renewed), renewed, [changed[run] for run in runs]
+
+
+def stats_table(records: Sequence[Record]) -> pd.DataFrame:
+    """Move the records' statistics into one table."""
+    rows = [record.rows for record in records]
+    for record in records:
+        record.rows = None
+    return assemble(rows)
 
 
 def warn_of_dropped(old: pd.DataFrame, new: pd.DataFrame) -> None:
@@ -97,30 +112,12 @@ def warn_of_dropped(old: pd.DataFrame, new: pd.DataFrame) -> None:
         )
 
 
-def _changed(run: Run, dquants: DerivedQuantities | None, rule_changes: dict[str, int]) -> Run:
+def _changed(run: Run, dquants: DerivedQuantities | None, changes: dict[str, Any]) -> Run:
     if dquants is None and run.lost_dquants:
         raise InputError(
             "Loaded results hold no code: pass dquants= again, or dquants=derived_quantities({}) "
             "to drop the derived quantities."
         )
-    setup = dataclasses.replace(
-        run.setup,
-        dquants=private_copy(dquants) or run.setup.dquants,
-        rule=dataclasses.replace(run.setup.rule, **rule_changes),  # type: ignore[arg-type]
-    )
-    return dataclasses.replace(run, setup=setup, lost_dquants=False, lost_defaults=False)
-
-
-def _evaluate(
-    processor: Processor, tasks: list[Task], records: list[Record], blocks: list[Block]
-) -> None:
-    while tasks:
-        batch = processor.run(tasks)
-        if batch.interrupted:
-            raise KeyboardInterrupt
-        blocks += batch.blocks
-        for task, outcome in zip(tasks, batch.outcomes, strict=False):
-            if outcome.misuse and not blocks:
-                raise InputError(outcome.misuse)
-            records[task.sim_id].stats_log = outcome.stats_log
-        tasks = tasks[len(batch.outcomes) :]
+    dquants = run.settings.dquants if dquants is None else private_copy(dquants)
+    settings = dataclasses.replace(run.settings, dquants=dquants, **changes)
+    return dataclasses.replace(run, settings=settings, lost_dquants=False, lost_defaults=False)

@@ -8,8 +8,9 @@ import pandas as pd
 
 from sbcframe.arguments import counted, listing
 from sbcframe.concepts.datasets import Datasets
-from sbcframe.concepts.labels import element_labels
-from sbcframe.results.records import Record
+from sbcframe.concepts.schema import element_names
+from sbcframe.results.run import Run
+from sbcframe.stages.record import Record
 from sbcframe.tables.diagnostics import Message, gist
 from sbcframe.tables.verdict import Verdict, bullet, preformatted
 
@@ -41,9 +42,8 @@ class Summary:
         return preformatted(repr(self))
 
 
-def run_messages(records: Sequence[Record]) -> Iterator[Message]:
+def run_messages(records: Sequence[Record], runs: Sequence[Run]) -> Iterator[Message]:
     """Say what was fitted, what the cache gave, and what went wrong outside the fits."""
-    runs = list(dict.fromkeys(record.run for record in records))
     backends = listing(dict.fromkeys(run.backend_name for run in runs))
     reused = sum(record.reused for record in records)
     cached = any(run.backend_digest for run in runs)
@@ -81,7 +81,7 @@ def absent_variables(datasets: Datasets, stats: pd.DataFrame, index_base: int) -
     return tuple(
         name
         for name, shape in datasets.shapes.items()
-        if present and not present.issuperset(element_labels(name, shape, index_base))
+        if present and not present.issuperset(element_names(name, shape, index_base))
     )
 
 

@@ -3,26 +3,20 @@
 import os
 import warnings
 
-from sbcframe.arguments import listing, whole_number
 from sbcframe.concepts.backend import Backend, backend_name, check_members, require_backend
 from sbcframe.concepts.datasets import Datasets, require_datasets
-from sbcframe.concepts.derived import DerivedQuantities, parts_of
+from sbcframe.concepts.derived import DerivedQuantities
 from sbcframe.errors import InputError, SBCWarning
-from sbcframe.fitting.copies import private_copy
-from sbcframe.fitting.records import Setup
-from sbcframe.hashing import fingerprint
-from sbcframe.results.records import Run
 from sbcframe.results.results import Results
+from sbcframe.results.run import Run
 from sbcframe.run.cache import Cache
-from sbcframe.run.ledger import Ledger
-from sbcframe.run.options import Options
-from sbcframe.run.placement import Placement
+from sbcframe.run.loop import Loop
 from sbcframe.run.run_cache import RunCache
-from sbcframe.run.scheduler import Scheduler
+from sbcframe.stages.copies import private_copy
+from sbcframe.stages.settings import MEMORY_BUDGET, Settings
 from sbcframe.storage.entries import Entries
-from sbcframe.storage.fits import MEMORY_BUDGET
+from sbcframe.storage.fits import FitStore
 from sbcframe.tables.diagnostics import Message
-from sbcframe.tables.statistics import RankRule
 
 _partial: Results | None = None
 
@@ -105,28 +99,39 @@ def compute_sbc(
     """
     global _partial
     _partial = None
-    _check_inputs(datasets, backend, dquants)
-    options = Options(n_jobs, chunk_size, timeout, retries, progress, memory_budget)
-    thin_ranks = backend.default_thin_ranks if thin_ranks is None else thin_ranks
-    rule = RankRule(thin_ranks, ensure_num_ranks_divisor, backend.iid_draws, index_base)
-    seed = whole_number("seed", seed)
-    cores = 1 if cores_per_fit is None else whole_number("cores_per_fit", cores_per_fit, 1)
-    run = Run(
-        setup=Setup(private_copy(backend), private_copy(dquants), rule, seed, cores),
-        n_sims=len(datasets),
-        backend_name=backend_name(backend),
-        diagnostic_types=dict(backend.diagnostic_types),
-        keep_fits=bool(keep_fits),
-        stop_early=bool(stop_early),
+    if isinstance(datasets, Backend):
+        raise InputError("The arguments are swapped: call compute_sbc(datasets, backend).")
+    if not len(require_datasets(datasets)):
+        raise InputError("There are no simulations in datasets.")
+    check_members(require_backend(backend))
+    settings = Settings(
+        backend=private_copy(backend),
+        dquants=private_copy(dquants),
+        iid_draws=backend.iid_draws,
+        thin_ranks=backend.default_thin_ranks if thin_ranks is None else thin_ranks,
+        ensure_num_ranks_divisor=ensure_num_ranks_divisor,
+        index_base=index_base,
+        seed=seed,
+        cores_per_fit=1 if cores_per_fit is None else cores_per_fit,
+        retries=retries,
+        stop_early=stop_early,
+        keep_fits=keep_fits,
+        n_jobs=n_jobs,
+        chunk_size=chunk_size,
+        timeout=timeout,
+        progress=progress,
+        memory_budget=memory_budget,
     )
+    store, types = FitStore(settings.memory_budget), dict(backend.diagnostic_types)
+    run = Run(settings, store, len(datasets), backend_name(backend), types)
     if cache is None:
-        return _compute(Ledger(datasets, run, options, None), options)
+        return _compute(datasets, run, None)
     with Entries(Cache(cache).folder) as entries:
-        run_cache = RunCache(entries, run, fingerprint(backend), datasets, options.retries)
+        run_cache = RunCache(entries, run, backend, datasets)
         if (results := run_cache.load_results()) is not None:
             return results
         run_cache.register_backend()
-        return _compute(Ledger(datasets, run, options, run_cache), options)
+        return _compute(datasets, run, run_cache)
 
 
 def partial_results() -> Results:
@@ -139,41 +144,20 @@ def partial_results() -> Results:
     return _partial
 
 
-def _compute(ledger: Ledger, options: Options) -> Results:
+def _compute(datasets: Datasets, run: Run, run_cache: RunCache | None) -> Results:
     global _partial
+    loop = Loop(datasets, run)
     try:
-        Scheduler(ledger, options, Placement.of(options, ledger.run.setup.cores)).run()
+        loop.run()
     except BaseException as error:
-        _partial = ledger.results()
-        if ledger.n_done > ledger.n_failed:
+        _partial = loop.results()
+        if not _partial.stats.empty:
             error.add_note(f"sbcframe.partial_results() has the {len(_partial):,} finished fits.")
         raise
-    results = ledger.results()
-    if ledger.cache:
-        ledger.cache.store_results(results)
-    for problem in _problems(ledger):
-        ledger.run.notes.append(Message(problem, ok=False))
+    results = loop.results()
+    if run_cache:
+        run_cache.store_results(results)
+    for problem in loop.problems():
+        run.notes.append(Message(problem, ok=False))
         warnings.warn(problem, SBCWarning, stacklevel=3)
     return results
-
-
-def _problems(ledger: Ledger) -> list[str]:
-    problems = list(ledger.cache.entries.problems) if ledger.cache else []
-    if ledger.keeper.problem:
-        problems.append(ledger.keeper.problem)
-    if ledger.own_generators:
-        problems.append(
-            f"Your code draws from a generator of its own ({listing(sorted(ledger.own_generators))}"
-            "), which would repeat one stream in each worker. It was reseeded for every fit. "
-            "Use the rng argument instead."
-        )
-    return problems
-
-
-def _check_inputs(datasets: Datasets, backend: Backend, dquants: DerivedQuantities | None) -> None:
-    if isinstance(datasets, Backend):
-        raise InputError("The arguments are swapped: call compute_sbc(datasets, backend).")
-    if not len(require_datasets(datasets)):
-        raise InputError("There are no simulations in datasets.")
-    parts_of(dquants)
-    check_members(require_backend(backend))

@@ -1,13 +1,16 @@
 """Watching the evidence as simulations finish, to stop a run that is clearly broken."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from sbcframe.concepts.attributes import HIDDEN
+from sbcframe.concepts.schema import HIDDEN
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.sequential import Evidence
+from sbcframe.stages.record import Record
+from sbcframe.stages.statistics import Block, Elements
 from sbcframe.tables.autocorrelation import Mixing
 from sbcframe.tables.check import EARLY_STOP_ALPHA
-from sbcframe.tables.statistics import Block, Layout
 
 
 class EarlyStop:
@@ -15,7 +18,6 @@ class EarlyStop:
 
     def __init__(self) -> None:
         self.stopped_after: int | None = None
-        self._waiting: dict[int, tuple[Block, int] | None] = {}
         self._n_seen = 0
         self._positions: dict[str, int] = {}
         self._watch(0)
@@ -24,19 +26,19 @@ class EarlyStop:
         self._evidence, self._well_mixed = Evidence(n_variables), Evidence(n_variables)
         self._mixing = Mixing(n_variables)
 
-    def add(self, sim_ids: list[int], blocks: list[Block]) -> None:
-        """Take in finished simulations, with the statistics of those that have some."""
-        self._waiting.update(dict.fromkeys(sim_ids))
-        for block in blocks:
-            self._waiting.update({i: (block, row) for row, i in enumerate(block.sim_ids.tolist())})
-        while self.stopped_after is None and self._n_seen in self._waiting:
-            found = self._waiting.pop(self._n_seen)
+    def has_stopped(self, records: Sequence[Record]) -> bool:
+        """Take in the records that have finished, up to the first that has not."""
+        while self.stopped_after is None and self._n_seen < len(records):
+            record = records[self._n_seen]
+            if not (record.rows or record.error):
+                break
             self._n_seen += 1
-            if found and self._rejects(*found):
+            if record.rows and self._rejects(*record.rows):
                 self.stopped_after = self._n_seen
+        return self.stopped_after is not None
 
     def _rejects(self, block: Block, row: int) -> bool:
-        variables = self._variables(block.layout)
+        variables = self._variables(block.elements)
         use = (variables >= 0) & ~np.isnan(block.columns["rank"][row])
         variables = variables[use]
         unknown = np.full(len(variables), np.nan)
@@ -55,12 +57,14 @@ class EarlyStop:
             rejected &= self._mixing.second_opinion(robust, well_mixed) <= limit
         return bool(rejected.any())
 
-    def _variables(self, layout: Layout) -> Array:
+    def _variables(self, layout: Elements) -> Array:
         """Return each label's position among the watched variables: those of the first fit."""
         if not self._positions:
             shown = [
-                x for x, tags in zip(layout.labels, layout.tags, strict=True) if HIDDEN not in tags
+                x
+                for x, tags in zip(layout.names, layout.attributes, strict=True)
+                if HIDDEN not in tags
             ]
             self._positions = {label: position for position, label in enumerate(shown)}
             self._watch(len(shown))
-        return np.array([self._positions.get(label, -1) for label in layout.labels])
+        return np.array([self._positions.get(label, -1) for label in layout.names])

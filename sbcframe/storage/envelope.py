@@ -7,7 +7,7 @@ from xxhash import xxh3_128
 
 from sbcframe.storage.codec import pack, unpack
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # each version only adds to the one before
 
 _MAGIC = b"SBCF"
 _HEADER = struct.Struct("<4sH16s")
@@ -28,10 +28,10 @@ def unseal(name: str, data: object) -> Any:
     if not isinstance(data, bytes) or len(data) < _HEADER.size or not data.startswith(_MAGIC):
         raise UnreadableError("it was not written by sbcframe")
     _, version, checksum = _HEADER.unpack_from(data)
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise UnreadableError(
-            f"it has format version {version}, and this release reads version {FORMAT_VERSION}: "
-            "upgrade sbcframe"
+            f"it has format version {version}, and this release reads up to version "
+            f"{FORMAT_VERSION}: upgrade sbcframe"
         )
     payload = memoryview(data)[_HEADER.size :]
     if checksum != _checksum(name, payload):

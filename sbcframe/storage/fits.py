@@ -3,68 +3,126 @@
 import tempfile
 import threading
 import weakref
-from dataclasses import dataclass
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 from sbcframe.concepts.draws import Draws
-from sbcframe.fitting.records import SILENT, Fit, Log
+from sbcframe.concepts.read_draws import with_diverging
+from sbcframe.concepts.streams import Key
+from sbcframe.hashing import data_digest
+from sbcframe.stages.capture import SILENT, Log
+from sbcframe.stages.record import Record, Task
+from sbcframe.stages.settings import MEMORY_BUDGET
+from sbcframe.storage.entries import Entries
 from sbcframe.storage.envelope import seal, unseal
 
-MEMORY_BUDGET = 512 * 2**20
 
-
-def encode_fit(fit: Fit) -> dict[str, Any]:
-    """Return a finished fit as values that `seal` takes."""
-    assert fit.draws is not None
+def encode_fit(record: Record) -> dict[str, Any]:
+    """Return a record's fit as values that `seal` takes."""
+    assert record.draws is not None
     return {
-        "draws": fit.draws._variables,
-        "sample_stats": fit.draws.sample_stats,
-        "output": fit.log.output,
-        "warnings": fit.log.warnings,
-        "attempt": fit.attempt,
-        "diagnostics": fit.diagnostics,
-        "cdf": fit.cdf,
+        "draws": dict(record.draws),
+        "sample_stats": record.draws.sample_stats,
+        "output": record.fit_log.output,
+        "warnings": record.fit_log.warnings,
+        "attempt": record.attempt,
+        "diagnostics": record.diagnostics,
+        "cdf": record.cdf,
     }
 
 
-def decode_fit(stored: dict[str, Any]) -> Fit:
-    """Undo `encode_fit`."""
+def decode_fit(stored: dict[str, Any], task: Task) -> Record:
+    """Undo `encode_fit`, giving a new record for a task."""
     log = Log(stored["output"], stored["warnings"])
-    draws = Draws._adopt(stored["draws"], stored["sample_stats"])
-    return Fit(
-        draws, log if any(log) else SILENT, stored["attempt"], stored["diagnostics"], stored["cdf"]
+    record = Record(task[1].stream, attempt=stored["attempt"], fit_log=log if any(log) else SILENT)
+    draws = with_diverging(
+        Draws.from_checked(stored["draws"], stored["sample_stats"]), task[0].truth
     )
+    record.set_fit(draws, stored["diagnostics"], stored["cdf"])
+    return record
 
 
-class Shelf(Protocol):
-    """A place on disk that holds one fit, and might lose it."""
+class FitCache:
+    """The fits of one backend in a cache folder."""
 
-    def load(self) -> Fit | None:
-        """Return the fit, or None if it is gone or damaged."""
+    def __init__(self, entries: Entries, backend_digest: str, cores_per_fit: int) -> None:
+        self.entries, self._prefix, self._cores = entries, f"fit:{backend_digest}:", cores_per_fit
+        self._hashes: dict[Key, str] = {}
 
-    def store(self, fit: Fit) -> bool:
-        """Put the fit there, and tell whether that worked."""
+    def __contains__(self, task: Task) -> bool:
+        return self._key(task) in self.entries
+
+    def load(self, task: Task) -> Record | None:
+        """Return a record with the cached fit, or None if it is absent or damaged."""
+        stored = self.entries.get(self._key(task))
+        return None if stored is None else decode_fit(stored, task)
+
+    def store(self, task: Task) -> bool:
+        """Store a task's fit, and tell whether that worked."""
+        return self.entries.put(self._key(task), encode_fit(task[1]))
+
+    def _key(self, task: Task) -> str:
+        simulation, stream = task[0], task[1].stream
+        if stream not in self._hashes:
+            # The cores count, since a backend might run that many chains.
+            self._hashes[stream] = data_digest((simulation.digest(), stream, self._cores)).hex()
+        return self._prefix + self._hashes[stream]
 
 
-class Keeper:
-    """Keeps fits in memory up to a budget, and the rest in a temporary file."""
+class FitStore:
+    """Keeps draws in memory up to a budget, and the rest in the cache or a temporary file."""
 
-    def __init__(self, budget: float = MEMORY_BUDGET) -> None:
+    def __init__(self, budget: float = MEMORY_BUDGET, cache: FitCache | None = None) -> None:
+        self.cache, self.problem = cache, ""
         self._free_bytes = budget
         self._file: IO[bytes] | None = None
+        self._spans: dict[Key, tuple[int, int] | None] = {}  # None if the write failed
         self._lock = threading.Lock()
-        self.problem = ""
 
-    def keep(self, fit: Fit, stored: Shelf | None = None) -> Fit | Shelf:
-        """Return the fit itself while there is room, else the shelf that it is or gets put on."""
-        self._free_bytes -= fit.nbytes
-        if self._free_bytes >= 0:
-            return fit
-        if stored is not None:
-            return stored
-        shelf = _Spilled(self)
-        shelf.store(fit)
-        return shelf
+    def __getstate__(self) -> tuple[Any, ...]:
+        content = self._read(0, -1) if self._file else b""
+        return self._free_bytes, self.cache, self._spans, content
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        FitStore.__init__(self, *state[:2])
+        self._spans = state[2]
+        if state[3]:
+            self._append(state[3])
+
+    def keep(self, record: Record, is_cached: bool = False) -> None:
+        """Leave the draws in a record while there is room, and otherwise move them to disk."""
+        self._free_bytes -= record.nbytes
+        if self._free_bytes < 0:
+            if not is_cached:
+                self._write(record)
+            record.draws = None
+
+    def has(self, record: Record) -> bool:
+        """Tell whether a fit's draws were kept, though the disk may have lost them since."""
+        return record.draws is not None or self.cache is not None or record.stream in self._spans
+
+    def load(self, task: Task) -> Record | None:
+        """Return a record that has the draws of a task, or None if they are gone."""
+        if task[1].draws is not None:
+            return task[1]
+        if span := self._spans.get(task[1].stream):
+            return decode_fit(unseal("fit", self._read(*span)), task)
+        return self.cache.load(task) if self.cache else None
+
+    def replace(self, task: Task) -> None:
+        """Store a fit that was made again because the disk had lost it."""
+        if not (self.cache and self.cache.store(task)):
+            self._write(task[1])
+
+    def _write(self, record: Record) -> None:
+        data = seal("fit", encode_fit(record))
+        try:
+            self._spans[record.stream] = self._append(data), len(data)
+        except OSError as error:
+            self._spans[record.stream] = None
+            self.problem = (
+                f"Some draws could not be kept in the temporary folder ({error}). The statistics "
+                "are complete, and those simulations are refitted if their draws are needed."
+            )
 
     def _append(self, data: bytes) -> int:
         with self._lock:
@@ -81,26 +139,3 @@ class Keeper:
         with self._lock:
             self._file.seek(start)
             return self._file.read(size)
-
-
-@dataclass(slots=True)
-class _Spilled:
-    keeper: Keeper
-    start: int = 0
-    size: int = 0
-
-    def load(self) -> Fit | None:
-        if not self.size:
-            return None
-        return decode_fit(unseal("fit", self.keeper._read(self.start, self.size)))
-
-    def store(self, fit: Fit) -> bool:
-        data = seal("fit", encode_fit(fit))
-        try:
-            self.start, self.size = self.keeper._append(data), len(data)
-        except OSError as error:
-            self.keeper.problem = (
-                f"Some draws could not be kept in the temporary folder ({error}). The statistics "
-                "are complete, and those simulations are refitted if their draws are needed."
-            )
-        return bool(self.size)

@@ -1,5 +1,6 @@
 """Telling a wrong posterior from ranks that autocorrelation alone has bent."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -77,6 +78,7 @@ def mixing_of(rows: Rows) -> tuple[Mixing, Array]:
 
 def thinning_advice(rows: Rows, doubted: Array, thin_ranks: int | None) -> str:
     """Say how to settle rejections that autocorrelation could explain."""
+    names = listing(itertools.compress(rows.labels.values(), doubted), 5)
     rows = rows.take(doubted[rows.codes])
     mixing, low = mixing_of(rows)
     rows = rows.take(low | mixing.sticky[rows.codes])
@@ -90,7 +92,6 @@ def thinning_advice(rows: Rows, doubted: Array, thin_ranks: int | None) -> str:
     by_decay = math.log(_NEGLIGIBLE_AUTOCORRELATION) / np.log(correlation)
     factors = pd.concat([by_ess, by_decay], axis=1).max(axis=1).clip(lower=2)
     worst = factors.idxmax()
-    names = listing((rows.names[variable] for variable in np.flatnonzero(doubted)), 5)
     problem = (
         f"The ranks of {names} are not uniform, but autocorrelation alone could do that (in "
         f"{rows.count()[worst]:,} of the fits, ESS about {ess[worst]:.0f} for max_rank "

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 
 from sbcframe.arguments import describe, listing, probability, whole_number
-from sbcframe.concepts.attributes import BINARY
+from sbcframe.concepts.schema import BINARY
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.binary import N_RESAMPLES, Forecasts, gaffke_test
 from sbcframe.tables.rank_tests import holm
-from sbcframe.tables.source import Rows, Selection, Source, choose_rows, has_attribute
-from sbcframe.tables.statistics import CDF_COLUMNS
+from sbcframe.tables.source import CDF_COLUMNS, Rows, Selection, Source, choose_rows, has_attribute
 
 _P_COLUMNS = ["brier_p", "miscalibration_p", "mean_p"]
 _BAND_RESAMPLES = 1000
@@ -73,6 +72,8 @@ def binary_probabilities(
         prob=prob,
         exact=exact,
     )[known]
+    if rows.has("label"):
+        table["label"] = np.array(list(rows.labels.values()), object)[rows.codes[known]]
     table["variable"] = table["variable"].cat.remove_unused_categories()
     return table.reset_index(drop=True)
 
@@ -138,6 +139,9 @@ def binary_calibration_tests(
     table, alpha = binary_probabilities(x, variables), probability("alpha", alpha)
     names = list(table["variable"].cat.categories)
     priors = {} if prior_probs is None else prior_probs
+    if isinstance(priors, Mapping) and "label" in table:
+        by_label = dict(zip(table["label"], table["variable"], strict=True))
+        priors = {by_label.get(key, key): prob for key, prob in priors.items()}
     if not isinstance(priors, Mapping) or not priors.keys() <= set(names):
         raise InputError(
             f"prior_probs must be a dict whose keys are among {listing(names)}, "

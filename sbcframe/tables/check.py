@@ -1,5 +1,7 @@
 """Deciding between pass, fail and inconclusive."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 
@@ -114,8 +116,10 @@ class _Judgement:
 
     def _failures(self) -> list[str]:
         worst = self.table[self.failed].sort_values(["p_value", "log_gamma"], kind="stable")
+        labels = self.rows.labels
         lines = [
-            f"{row.variable}: {_MEANINGS[row.diagnosis]} (adjusted p {p_text(row.p_adjusted)})."
+            f"{labels[row.variable]}: {_MEANINGS[row.diagnosis]} "
+            f"(adjusted p {p_text(row.p_adjusted)})."
             for row in worst.head(_LISTED_FAILURES).itertuples()
         ]
         if len(worst) > _LISTED_FAILURES:
@@ -208,7 +212,7 @@ class _Judgement:
         return notes
 
     def _names(self, mask: Array) -> str:
-        return listing((self.ranks.names[variable] for variable in np.flatnonzero(mask)), 5)
+        return listing(itertools.compress(self.rows.labels.values(), mask), 5)
 
 
 def _test_to_use(run: RunContext | None, alpha: float, sequential: bool) -> tuple[float, bool]:

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from sbcframe.arguments import listing, suggestion
-from sbcframe.concepts.attributes import HIDDEN, NA_VALID, POSSIBLY_CONSTANT
 from sbcframe.concepts.diagnostics import CountDiagnostic, Diagnostic, NumericDiagnostic
+from sbcframe.concepts.schema import HIDDEN, NA_VALID, POSSIBLY_CONSTANT
 from sbcframe.maths.arrays import Array
 from sbcframe.tables.source import has_attribute
 
+_UNCHECKED = "The diagnostic {!r} cannot be checked"
 DEFAULT_TYPES: Mapping[str, Diagnostic] = {
     "n_has_na": CountDiagnostic(
         "variables with NaN",
@@ -37,12 +39,37 @@ DEFAULT_TYPES: Mapping[str, Diagnostic] = {
     ),
     "n_retries": CountDiagnostic("retries", hint="A first attempt raised an error."),
 }
-# For a backend with no diagnostics of its own, whose draws carry ArviZ's "diverging".
-SAMPLER_TYPES: Mapping[str, Diagnostic] = {
-    "n_divergent": CountDiagnostic(
-        "divergent transitions", hint="See ArviZ's pair plot of results.to_arviz(sim_id)."
-    )
-}
+# For draws that mark divergences, unless their backend has a check of its own.
+DIVERGENCES = CountDiagnostic(
+    "divergent transitions", hint="See ArviZ's pair plot of results.to_arviz(sim_id)."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedDiagnostic(Diagnostic):
+    """What a check of the user's own class found. A file holds this in place of its code."""
+
+    bad_values: list[Any]
+    n_fits: int = 0
+    text: str = ""
+
+    @classmethod
+    def of(cls, check: Diagnostic, table: pd.DataFrame, key: str) -> Self:
+        """Run a check on one column of the backend's diagnostics."""
+        label, values = getattr(check, "label", key), _present(table, key)
+        if values.empty:
+            return cls(label, hint=check.hint, bad_values=[])
+        bad, text = _findings(check, key, values)
+        bad_values = values[bad].tolist()
+        return cls(label, hint=check.hint, bad_values=bad_values, n_fits=len(values), text=text)
+
+    def is_bad(self, values: pd.Series) -> pd.Series:
+        return values.isin(self.bad_values)
+
+    def describe(self, values: pd.Series) -> str:
+        if len(values) == self.n_fits:
+            return self.text
+        return f"{self.label}: bad in {self.is_bad(values).sum():,} of {len(values):,} fits."
 
 
 @dataclass(frozen=True)
@@ -98,20 +125,28 @@ def judge(table: pd.DataFrame, types: Mapping[str, Diagnostic]) -> tuple[Array, 
     bad_fits = np.zeros(len(table), bool)
     messages = []
     for key, diagnostic in types.items():
-        values = table[key].dropna().infer_objects() if key in table else pd.Series()
+        values = _present(table, key)
         if values.empty:
             guess = suggestion(key, (name for name in table if name not in types))
-            if guess and key not in table:
+            if guess and key not in table and not key.endswith("n_divergent"):
                 messages.append(Message(f"No fit has the diagnostic {key!r}.{guess}", False))
             continue
-        try:
-            bad, text = diagnostic.is_bad(values), diagnostic.describe(values)
-        except TypeError as error:  # odd diagnostics must not put the results out of reach
-            messages.append(Message(f"The diagnostic {key!r} cannot be checked: {error}.", False))
-            continue
+        bad, text = _findings(diagnostic, key, values)
         bad_fits[values.index[bad]] = True
         if bad.any():
             text = f"{text.removesuffix('.')}: sim_id {listing(values.index[bad], 3)}."
         if text:
-            messages.append(Message(text, not bad.any(), diagnostic.hint))
+            ok = not bad.any() and not text.startswith(_UNCHECKED.format(key))
+            messages.append(Message(text, ok, diagnostic.hint))
     return bad_fits, messages
+
+
+def _present(table: pd.DataFrame, key: str) -> pd.Series:
+    return table[key].dropna().infer_objects() if key in table else pd.Series()
+
+
+def _findings(check: Diagnostic, key: str, values: pd.Series) -> tuple[Array, str]:
+    try:
+        return np.asarray(check.is_bad(values), bool), check.describe(values)
+    except TypeError as error:  # odd diagnostics must not put the results out of reach
+        return np.zeros(len(values), bool), f"{_UNCHECKED.format(key)}: {error}."

@@ -46,6 +46,8 @@ def run_rank_tests(ranks: RankTable, alpha: float, sequential: bool, untested: A
             diagnosis[members[rejected[members]]] = diagnose(counts[rejected[members]])
     columns = ranks.names, ranks.n_sims, gamma, threshold, p_value, p_adjusted, ~rejected
     table = pd.DataFrame(dict(zip(COLUMNS, (*columns, diagnosis.tolist()), strict=True)))
+    if ranks.rows.has("label"):
+        table["label"] = list(ranks.rows.labels.values())
     if rejected.any():
         suspects = ranks.rows.take(rejected[ranks.rows.codes])
         p_value = np.maximum(p_value, _second_opinion(suspects, sequential))

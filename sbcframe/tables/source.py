@@ -1,18 +1,25 @@
 """Taking a stats table from results or a DataFrame, and choosing its variables."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from sbcframe.arguments import describe, listing, suggestion
-from sbcframe.concepts.attributes import HIDDEN, split_attributes
-from sbcframe.concepts.labels import split_label
+from sbcframe.arguments import describe, listing
+from sbcframe.concepts.schema import (
+    HIDDEN,
+    Variables,
+    match_variables,
+    shown_label,
+    split_attributes,
+)
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
+
+CDF_COLUMNS = ("cdf_low", "cdf_high")
 
 
 class HasStats(Protocol):
@@ -23,7 +30,6 @@ class HasStats(Protocol):
 
 
 Source: TypeAlias = HasStats | pd.DataFrame
-Variables: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 Selection: TypeAlias = Variables | None
 
 
@@ -66,6 +72,16 @@ class Rows:
     names: list[str]
     codes: Array  # each row's position in `names`
 
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """Each variable's label by its name: what people read, with coordinates if it has any."""
+        labels = dict(zip(self.names, self.names, strict=True))
+        if "label" in self.stats:
+            first = np.unique(self.codes, return_index=True)
+            for code, label in zip(first[0], self.stats["label"].iloc[first[1]], strict=True):
+                labels[self.names[code]] = shown_label(self.names[code], label)
+        return labels
+
     def numbers(self, column: str) -> Array:
         """Return a column as floats, with NaN where it is missing."""
         try:
@@ -91,7 +107,7 @@ class Rows:
 def choose_rows(
     x: Source, columns: Iterable[str], variables: Selection = None, show_hidden: bool = False
 ) -> Rows:
-    """Pick variables by label, array name or regex, in the order given or else as declared.
+    """Pick variables as `match_variables` does, in the order given or else as declared.
 
     Hidden variables are left out unless they are asked for.
     """
@@ -106,7 +122,10 @@ def choose_rows(
     codes, uniques = pd.factorize(stats["variable"], sort=categorical)
     names = [str(name) for name in uniques.tolist()]
     if variables is not None:
-        chosen = match_variables(names, variables)
+        positions = {name: position for position, name in enumerate(names)}
+        chosen = [
+            positions[n] for n in match_variables(Rows(stats, names, codes).labels, variables)
+        ]
     elif show_hidden:
         chosen = list(range(len(names)))
     else:
@@ -119,28 +138,6 @@ def choose_rows(
         codes = recoded[codes]
         stats, codes = stats[codes >= 0], codes[codes >= 0]
     return Rows(stats, [names[position] for position in chosen], codes)
-
-
-def match_variables(names: Sequence[str], variables: Variables) -> list[int]:
-    """Return the positions in `names` that labels, array names and regexes pick."""
-    wanted = [variables] if isinstance(variables, str | re.Pattern) else list(variables)
-    positions = {name: [position] for position, name in enumerate(names)}
-    arrays: dict[str, list[int]] = {}
-    for position, name in enumerate(names):
-        arrays.setdefault(split_label(name)[0], []).append(position)
-    chosen = []
-    for item in wanted:
-        if isinstance(item, re.Pattern):
-            found = [position for position, name in enumerate(names) if item.search(name)]
-        else:
-            found = positions.get(str(item)) or arrays.get(str(item), [])
-        if not found:
-            raise InputError(
-                f"No variable matches {item!r}.{suggestion(str(item), [*arrays, *names])} "
-                f"The variables are: {listing(names)}. For a pattern, pass re.compile(...)."
-            )
-        chosen += found
-    return list(dict.fromkeys(chosen))
 
 
 def has_attribute(stats: pd.DataFrame, attribute: str) -> Array:

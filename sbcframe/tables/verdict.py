@@ -21,7 +21,7 @@ class Verdict:
     table : DataFrame
         One row per variable: ``variable``, ``n_sims``, ``log_gamma`` and its 95% ``threshold``
         (both on the log scale), ``p_value``, ``p_adjusted`` (corrected over all variables),
-        ``ok`` (the ranks were not rejected) and ``diagnosis``.
+        ``ok`` (the ranks were not rejected) and ``diagnosis``. With coordinates, also ``label``.
     outcomes : dict of str to str
         Each variable's own result: "pass", "fail", "inconclusive" or "untested".
     alpha : float

@@ -12,17 +12,18 @@ from sbcframe.concepts.backend import Backend, backend_name, check_members, requ
 from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.generator import Generator, generate_datasets
-from sbcframe.concepts.streams import derive
+from sbcframe.concepts.streams import Key, derive
 from sbcframe.concepts.values import copied, data_entries
 from sbcframe.errors import FitError, HashError, InputError
-from sbcframe.fitting.capture import capturing
-from sbcframe.fitting.copies import private_copy
-from sbcframe.fitting.processor import Job, Processor
-from sbcframe.fitting.records import Setup, Task
+from sbcframe.executor.pickling import PackedStage, TransferError, unpack_stage
 from sbcframe.hashing import data_digest, fingerprint
 from sbcframe.run.compute import compute_sbc
-from sbcframe.run.shipping import Parcel, ShippingError, unpack_job
-from sbcframe.tables.statistics import RankRule
+from sbcframe.run.loop import cannot_send
+from sbcframe.stages.capture import capturing
+from sbcframe.stages.copies import private_copy
+from sbcframe.stages.pipeline import Pipeline
+from sbcframe.stages.record import Record
+from sbcframe.stages.settings import Settings
 from sbcframe.tables.verdict import bullet
 
 _AUTOCORRELATION_Z = 6
@@ -57,13 +58,10 @@ def check_backend(backend: Backend, generator: Generator, n_sims: int = 3) -> No
 class _Inspection:
     def __init__(self, backend: Backend, datasets: Datasets) -> None:
         self.backend, self.datasets = backend, datasets
-        rule = RankRule(backend.default_thin_ranks, 1, backend.iid_draws, 0)
-        self.setup = Setup(backend, None, rule, seed=0, cores=1)
-        self.job = Job.of(self.setup, datasets)
-        self.tasks = [
-            Task.of(datasets, sim_id, self.setup.stream(simulation.key))
-            for sim_id, simulation in enumerate(datasets._simulations)
-        ]
+        thin_ranks = backend.default_thin_ranks
+        self.settings = Settings(backend, None, backend.iid_draws, thin_ranks)
+        self.pipeline = Pipeline(self.settings, datasets)
+        self.streams = [self.settings.stream(origin.key) for origin in datasets.origins]
 
     def problems(self) -> Iterator[str]:
         try:
@@ -71,25 +69,20 @@ class _Inspection:
         except HashError as error:
             parts = None
             yield f"It cannot be cached. {error}"
-        processor = Processor(self.job)
-        batches = [processor.run([task]) for task in self.tasks]
         draws = []
-        for batch in batches:
-            if batch.interrupted:
-                raise KeyboardInterrupt
-            (outcome,) = batch.outcomes
-            assert outcome.fit is not None
-            if outcome.fit.draws is None:
-                yield outcome.misuse or f"A fit raised an error:\n{outcome.fit.log.error}"
+        for sim_id, stream in enumerate(self.streams):
+            (record,) = self.pipeline.run([(self.datasets.simulation(sim_id), Record(stream))])
+            if record.draws is None:
+                yield record.input_error or f"A fit raised an error:\n{record.error}"
                 return
-            draws.append(outcome.fit.draws)
-        if own := batches[-1].own_generators:
+            draws.append(record.draws)
+        if own := record.own_generators:
             yield f"It draws from a generator of its own ({listing(sorted(own))}). Use rng."
         shapes = self.datasets.shapes
         for name in (name for name in shapes if name not in draws[0]):
             if close := difflib.get_close_matches(name, draws[0].keys() - shapes, 1, 0.8):
                 yield f"Its draws lack {name!r}. Is {close[0]!r} a misspelling?"
-        stream_problems = list(self._stream_problems(processor, draws))
+        stream_problems = list(self._stream_problems(draws))
         yield from stream_problems
         yield from self._input_problems()
         if self.backend.iid_draws:
@@ -98,27 +91,29 @@ class _Inspection:
             yield from self._worker_problems(None if stream_problems else draws[-1])
             if parts is not None:
                 yield from self._hash_problems(parts)
-        except ShippingError as error:
-            yield str(error)
+        except TransferError as error:
+            yield cannot_send(error)
 
-    def _stream_problems(self, processor: Processor, draws: list[Draws]) -> Iterator[str]:
-        first = self.tasks[0]
-        if not _alike(_draws(processor, first), draws[0]):
+    def _draws(self, stream: Key) -> Draws | None:
+        return self.pipeline.fit_only((self.datasets.simulation(0), Record(stream))).draws
+
+    def _stream_problems(self, draws: list[Draws]) -> Iterator[str]:
+        if not _alike(self._draws(self.streams[0]), draws[0]):
             yield (
                 "It is not repeatable: the same data and rng gave other draws the second time. "
                 "Take all randomness from rng (seed an engine with rng.integers(2**31)), and "
                 "carry no tuning over from one fit to the next."
             )
-        other = _draws(processor, Task.of(self.datasets, 0, derive(first.stream, "another")))
+        other = self._draws(derive(self.streams[0], "another"))
         varies = any(len(np.unique(array)) > 10 for array in draws[0].values())
         if varies and other == draws[0]:
             yield "It ignores rng: two streams gave the same draws. Seed the sampler from rng."
 
     def _input_problems(self) -> Iterator[str]:
-        data = copied(self.tasks[0].data)
+        data = copied(self.datasets.frozen_data[0])
         before = _digests(data)
         with capturing():
-            require_backend(self.job.setup.backend).fit(data, rng=np.random.default_rng(0), cores=1)
+            self.pipeline.backend.fit(data, rng=np.random.default_rng(0), cores=1)
         after = _digests(data)
         if changed := [name for name in before | after if before.get(name) != after.get(name)]:
             yield f"It writes to its input ({listing(changed)}). Work on a copy."
@@ -128,9 +123,9 @@ class _Inspection:
             there = compute_sbc(
                 self.datasets[-1], self.backend, n_jobs=1, cores_per_fit=1, timeout=_AMPLE_SECONDS
             )
-        except ShippingError:
-            raise
         except (FitError, InputError) as error:
+            if isinstance(error.__cause__, TransferError):
+                raise error.__cause__ from None
             yield f"It works in this process, but not in a worker:\n{error}"
             return
         if expected is not None and not _alike(there.draws(0), expected):
@@ -148,17 +143,12 @@ class _Inspection:
         if not stable:
             yield f"Its hash is unstable: it changed with time, or by fitting. {advice}"
             return
-        job = Parcel.of(self.setup, self.datasets, False, None).job
-        elsewhere = _digest_in_new_process(job)
-        # Some library objects hash differently once pickled, so only two copies can convict.
+        stage = PackedStage.of(self.pipeline.for_workers(), 1).pickled
+        elsewhere = _digest_in_new_process(stage)
+        # Pickling changes the hash of some library objects, so compare two new processes too.
         here = fingerprint(private_copy(self.backend)).digest
-        if elsewhere != here and elsewhere != _digest_in_new_process(job):
+        if elsewhere != here and elsewhere != _digest_in_new_process(stage):
             yield f"Its hash is unstable: it differs between processes. {advice}"
-
-
-def _draws(processor: Processor, task: Task) -> Draws | None:
-    fit = processor.fit_alone(task).fit
-    return fit.draws if fit else None
 
 
 def _alike(first: Draws | None, second: Draws) -> bool:
@@ -202,12 +192,12 @@ def _dependence_problems(fits: list[Draws], names: list[str]) -> Iterator[str]:
         )
 
 
-def _digest_in_new_process(job: bytes) -> str:
+def _digest_in_new_process(stage: bytes) -> str:
     from joblib.externals.loky import ProcessPoolExecutor
 
     with ProcessPoolExecutor(1, env={"PYTHONHASHSEED": str(secrets.randbits(31))}) as executor:
-        return str(executor.submit(_digest, job).result())
+        return str(executor.submit(_digest, stage).result())
 
 
-def _digest(job: bytes) -> str:
-    return fingerprint(unpack_job(job).setup.backend).digest
+def _digest(stage: bytes) -> str:
+    return fingerprint(unpack_stage(stage).backend).digest

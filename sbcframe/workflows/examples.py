@@ -7,7 +7,7 @@ import numpy as np
 
 from sbcframe.arguments import listing, whole_number
 from sbcframe.concepts.backend import Backend
-from sbcframe.concepts.function_quantities import derived_quantities
+from sbcframe.concepts.derived import derived_quantities
 from sbcframe.concepts.generator import FunctionGenerator, Generator, generate_datasets
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array

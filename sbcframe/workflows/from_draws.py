@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sbcframe.arguments import describe, whole_number
-from sbcframe.concepts.attributes import GivenAttributes
+from sbcframe.arguments import describe, listing
 from sbcframe.concepts.backend import default_thinning
 from sbcframe.concepts.datasets import Datasets, read_variables
 from sbcframe.concepts.derived import DerivedQuantities
 from sbcframe.concepts.read_draws import read_draws
+from sbcframe.concepts.schema import GivenAttributes, GivenCoords, GivenDims
 from sbcframe.errors import InputError
-from sbcframe.fitting.records import SILENT, Fit, Setup
-from sbcframe.results.records import Record, Run
+from sbcframe.results.refitting import recompute
 from sbcframe.results.results import Results
-from sbcframe.storage.fits import Keeper
-from sbcframe.tables.statistics import RankRule, assemble
+from sbcframe.results.run import Run
+from sbcframe.stages.record import Record
+from sbcframe.stages.settings import Settings
+from sbcframe.storage.fits import FitStore
 
 
 def results_from_draws(
@@ -30,6 +31,8 @@ def results_from_draws(
     thin_ranks: int | None = None,
     ensure_num_ranks_divisor: int = 2,
     var_attributes: GivenAttributes | None = None,
+    dims: GivenDims | None = None,
+    coords: GivenCoords | None = None,
     index_base: int = 0,
     seed: int = 0,
 ) -> Results:
@@ -48,43 +51,46 @@ def results_from_draws(
         Whether the draws are independent, as a network's are. If not, ranks use every tenth.
     dquants, thin_ranks, ensure_num_ranks_divisor, index_base, seed
         As in `compute_sbc`.
-    var_attributes : dict, optional
+    var_attributes, dims, coords : dict, optional
         As in `Datasets`.
 
     Returns
     -------
     Results
     """
-    datasets = _datasets(variables, generated, var_attributes)
-    thin_ranks = default_thinning(iid_draws) if thin_ranks is None else thin_ranks
-    rule = RankRule(thin_ranks, ensure_num_ranks_divisor, iid_draws, index_base)
-    setup = Setup(None, None, rule, whole_number("seed", seed), cores=1)
-    run, keeper, shapes = Run(setup, len(datasets), "another program"), Keeper(), datasets.shapes
-    records = []
+    datasets = _datasets(
+        variables, generated, var_attributes=var_attributes, dims=dims, coords=coords
+    )
+    settings = Settings(
+        iid_draws=iid_draws,
+        thin_ranks=default_thinning(iid_draws) if thin_ranks is None else thin_ranks,
+        ensure_num_ranks_divisor=ensure_num_ranks_divisor,
+        index_base=index_base,
+        seed=seed,
+    )
+    run, shapes = Run(settings, FitStore(), len(datasets), "another program"), datasets.shapes
+    records = [Record(settings.stream(origin.key)) for origin in datasets.origins]
     for sim_id, fit in enumerate(_by_simulation(draws, len(datasets))):
         try:
-            read = read_draws(fit, shapes)
+            records[sim_id].set_fit(read_draws(fit, shapes))
         except InputError as error:
             raise InputError(f"In simulation {sim_id}: {error}") from error
-        stream, kept = setup.stream(datasets._simulations[sim_id].key), keeper.keep(Fit(read))
-        n_draws = read.n_chains * read.n_draws
-        records.append(Record(run, stream, 0, n_draws, None, SILENT, SILENT, False, kept))
-    return Results(datasets, assemble([]), records).recompute(dquants)
+        run.store.keep(records[sim_id])
+    return Results(datasets, *recompute(datasets, records, [run] * len(records), dquants, {}))
 
 
 def _datasets(
-    variables: Mapping[str, ArrayLike] | Datasets,
-    generated: Sequence[Any] | None,
-    var_attributes: GivenAttributes | None,
+    variables: Mapping[str, ArrayLike] | Datasets, generated: Any, **description: Any
 ) -> Datasets:
     if isinstance(variables, Datasets):
-        if generated is not None or var_attributes is not None:
-            raise InputError("Datasets carry their own generated and var_attributes: omit those.")
+        arguments = {"generated": generated, **description}
+        if given := [name for name, value in arguments.items() if value is not None]:
+            raise InputError(f"Datasets carry their own {listing(given)}: omit those.")
         return variables
     truths = read_variables(variables, "variables")
     if generated is None:
         generated = [{}] * len(np.atleast_1d(next(iter(truths.values()))))
-    return Datasets(truths, generated, var_attributes)
+    return Datasets(truths, generated, **description)
 
 
 def _by_simulation(draws: Mapping[str, Any] | Sequence[Any], n_sims: int) -> Sequence[Any]:

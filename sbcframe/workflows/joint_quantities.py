@@ -9,7 +9,7 @@ import numpy as np
 from sbcframe.arguments import describe, listing
 from sbcframe.concepts.derived import DerivedQuantities
 from sbcframe.concepts.generator import Generator
-from sbcframe.concepts.labels import element_labels
+from sbcframe.concepts.schema import element_names
 from sbcframe.concepts.values import as_numbers
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
@@ -76,7 +76,7 @@ def reference_distances(
 class _PairProducts(DerivedQuantities):
     names: tuple[str, ...] | None
     index_base: int
-    _uses_rng = False
+    uses_rng = False
 
     def compute(
         self, variables: dict[str, Array], generated: Any, *, rng: np.random.Generator
@@ -89,7 +89,7 @@ class _PairProducts(DerivedQuantities):
                 f"hold {values.shape[1]:,}. Choose some with variables=."
             )
         shapes = [(name, variables[name].shape[1:]) for name in names]
-        labels = [label for shape in shapes for label in element_labels(*shape, self.index_base)]
+        labels = [label for shape in shapes for label in element_names(*shape, self.index_base)]
         centred = (values - values.mean(axis=0)).T
         pairs = zip(*np.triu_indices(len(labels), 1), strict=True)
         return {f"{labels[i]} * {labels[j]}": centred[i] * centred[j] for i, j in pairs}

@@ -1,25 +1,25 @@
 """Posterior SBC: checking a sampler near the data that you really have."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sbcframe.arguments import counted, whole_number
-from sbcframe.concepts.attributes import GivenAttributes
 from sbcframe.concepts.backend import Backend, require_backend
 from sbcframe.concepts.datasets import Datasets, read_data
 from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.generator import Generator, generate_datasets
-from sbcframe.concepts.labels import Shape
-from sbcframe.concepts.read_draws import read_draws
-from sbcframe.concepts.streams import AmbientGenerators, derive, rng_for
+from sbcframe.concepts.schema import GivenAttributes, GivenCoords, GivenDims, Shape
+from sbcframe.concepts.streams import ImplicitGenerators, derive, rng_for
 from sbcframe.concepts.values import copied
 from sbcframe.errors import InputError
-from sbcframe.fitting.copies import private_copy
-from sbcframe.hashing import survey
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.convergence import convergence
+from sbcframe.stages.copies import private_copy
+from sbcframe.stages.fit import draws_of
+from sbcframe.stages.record import with_divergences
 
 
 def posterior_datasets(
@@ -32,6 +32,8 @@ def posterior_datasets(
     seed: int = 0,
     shapes: Mapping[str, Shape] | None = None,
     var_attributes: GivenAttributes | None = None,
+    dims: GivenDims | None = None,
+    coords: GivenCoords | None = None,
 ) -> Datasets:
     """Make datasets whose true values come from the posterior given real data.
 
@@ -53,7 +55,8 @@ def posterior_datasets(
     seed : int, default 0
     shapes : dict of str to tuple, optional
         The variables to use, and the shape of each. By default all the fit's variables.
-    var_attributes : dict, optional
+    var_attributes, dims, coords : dict, optional
+        As in `Datasets`.
 
     Returns
     -------
@@ -62,11 +65,17 @@ def posterior_datasets(
     n_sims, seed = whole_number("n_sims", n_sims, 1), whole_number("seed", seed)
     real, key = read_data(real, "real", None), derive(b"", f"posterior {seed}")
     backend = private_copy(require_backend(backend))
-    ambient = AmbientGenerators(survey(backend).generators)
-    with ambient.borrowed():
-        ambient.seed(key, "fit")
+
+    def fit_real() -> Draws:
         fit = backend.fit(copied(real), rng=rng_for(key, "fit"), cores=1)
-        draws = read_draws(backend.to_draws(fit, rng=rng_for(key, "draws")), shapes)
+        return draws_of(backend, fit, shapes, rng_for(key, "draws"))
+
+    generators = ImplicitGenerators(backend)
+    with generators.restored():
+        draws = generators.seeded_call(key, "fit", fit_real)
+    note = "The true values are posterior draws, so this tests the sampler and not the prior."
+    if n_divergent := (with_divergences(draws, None) or {}).get("n_divergent"):
+        note += f" The fit that drew them had {counted(n_divergent, 'divergent transition')}."
     if shapes is not None:
         draws = Draws({name: draws[name] for name in shapes if name in draws})
     n_total = draws.n_chains * draws.n_draws
@@ -83,29 +92,25 @@ def posterior_datasets(
     def data(truth: dict[str, Array], rng: np.random.Generator) -> Any:
         return combine(copied(real), simulate(copied(truth), rng))
 
-    return generate_datasets(_FromTruths(truths, data, var_attributes), n_sims, seed)
+    description = {"var_attributes": var_attributes, "dims": dims, "coords": coords}
+    return generate_datasets(_FromTruths(truths, data, description, note), n_sims, seed)
 
 
 def _smallest_ess(draws: Draws) -> int:
-    elements = [array.reshape(draws.n_chains, draws.n_draws, -1) for array in draws.values()]
-    _, bulk, tail = convergence(np.concatenate(elements, axis=2, dtype=float).transpose(2, 0, 1))
-    ess = np.fmin(bulk, tail)
+    ess = np.fmin(*convergence(draws.by_element())[1:])
     return int(np.nanmin(ess)) if not np.isnan(ess).all() else 0
 
 
+@dataclass
 class _FromTruths(Generator):
-    def __init__(
-        self,
-        truths: Iterator[dict[str, Array]],
-        data: Callable[[dict[str, Array], np.random.Generator], Any],
-        attributes: GivenAttributes | None,
-    ) -> None:
-        self._truths, self._data, self._attributes = truths, data, attributes
+    truths: Iterator[dict[str, Array]]
+    data: Callable[[dict[str, Array], np.random.Generator], Any]
+    description: dict[str, Any]
+    remark: str
 
     def simulate(self, rng: np.random.Generator) -> dict[str, Any]:
-        truth = next(self._truths)
-        generated = self._data(truth, rng)
-        return {"variables": truth, "generated": generated, "var_attributes": self._attributes}
+        truth = next(self.truths)
+        return {"variables": truth, "generated": self.data(truth, rng), **self.description}
 
     def note(self) -> str:
-        return "The true values are posterior draws, so this tests the sampler and not the prior."
+        return self.remark

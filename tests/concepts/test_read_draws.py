@@ -112,5 +112,5 @@ def test_every_label_is_right():
 def test_other_variables_and_sampler_statistics_are_kept():
     fit = table().assign(extra=1.0, divergent__=0)
     draws = sbc.read_draws(fit, SHAPES)
-    assert (list(draws), list(draws.sample_stats)) == (["A", "extra"], ["divergent"])
+    assert (list(draws), list(draws.sample_stats)) == (["A", "extra"], ["divergent", "diverging"])
     assert sbc.read_draws(draws.to_arviz(), SHAPES).sample_stats["divergent"].shape == (2, 5)

@@ -157,3 +157,30 @@ def test_foreign_and_damaged_files_are_refused_and_run_no_code(results, tmp_path
         with pytest.raises(sbc.InputError, match="damaged, or not a results file"):
             sbc.Results.load(path)
     assert not (tmp_path / "sprung").exists()
+
+
+def test_results_can_be_pickled_when_draws_pass_the_memory_budget(tmp_path):
+    for cache in (None, tmp_path):
+        results = run(dquants=None, memory_budget=5000, cache=cache)
+        copy = pickle.loads(pickle.dumps(results))
+        assert_frame_equal(copy.stats, results.stats)
+        assert copy.draws(7) == results.draws(7)
+
+
+class Odd(sbc.Diagnostic):
+    def is_bad(self, values):
+        return values % 2 == 1
+
+    def describe(self, values):
+        return f"{self.is_bad(values).sum()} fits were odd."
+
+
+def test_a_check_of_the_users_own_class_survives_saving(tmp_path):
+    backend = Moody()
+    backend.diagnostic_types = {"i": Odd("parity", hint="Even it out.")}
+    results = sbc.compute_sbc(models.numbered(8), backend)
+    for _ in range(2):
+        results.save(tmp_path / "file")
+        results = sbc.Results.load(tmp_path / "file")
+        assert "4 fits were odd: sim_id 1, 3, 5 and 1 more. Even it out." in str(results)
+    assert "parity: bad in 1 of 2 fits: sim_id 1. Even it out." in str(results[:2])

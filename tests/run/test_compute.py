@@ -152,3 +152,36 @@ def test_the_usual_slips_are_explained():
         sbc.compute_sbc(models.datasets(1), models.Conjugate)
     with pytest.raises(sbc.InputError, match="generate_datasets"):
         sbc.compute_sbc(sbc.FunctionGenerator(models.simulate), models.Conjugate())
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_run_without_a_cache_imports_nothing_for_itself(tmp_path, monkeypatch, n_jobs):
+    (tmp_path / "side_script.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def fit(generated, rng, debug=False):
+        if debug:
+            import side_script  # noqa: F401
+        return {"mu": np.ones((5, 2))}
+
+    sbc.compute_sbc(models.datasets(2), sbc.FunctionBackend(fit), n_jobs=n_jobs)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_generator_in_a_module_that_the_fit_imports_is_reseeded(tmp_path, monkeypatch):
+    (tmp_path / "late_noise.py").write_text("import numpy as np\nRNG = np.random.default_rng(0)")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def fit(generated, rng):
+        import late_noise
+
+        return {"mu": late_noise.RNG.normal(size=(4, 2))}
+
+    runs = []
+    for n_jobs in (2, 1, 1):
+        with pytest.warns(sbc.SBCWarning, match="RNG"):
+            runs.append(
+                sbc.compute_sbc(models.datasets(6), sbc.FunctionBackend(fit), n_jobs=n_jobs)
+            )
+    assert len(np.unique(list(map(all_draws, runs)))) == 48
+    np.testing.assert_array_equal(all_draws(runs[0]), all_draws(runs[2]))

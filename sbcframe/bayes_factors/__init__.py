@@ -1,0 +1,1 @@
+"""Checking Bayes factors, as SBC of a mixture of the models."""

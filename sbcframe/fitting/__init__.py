@@ -1,1 +1,0 @@
-"""Fitting and evaluating simulations in one process."""

@@ -1,0 +1,92 @@
+"""The second stage: from fits to their rows of the stats table."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from sbcframe.concepts.schema import Attributes
+from sbcframe.concepts.streams import ImplicitGenerators
+from sbcframe.maths.arrays import Array
+from sbcframe.stages.capture import Capture
+from sbcframe.stages.quantities import Quantities, with_truth
+from sbcframe.stages.record import Record, Status, Task
+from sbcframe.stages.settings import Settings
+from sbcframe.stages.statistics import Block, Signature, elements_of, fit_statistics
+
+_BLOCK_BYTES = 16 * 2**20
+
+
+def rank(
+    tasks: Iterable[Task],
+    settings: Settings,
+    quantities: Quantities,
+    attributes: Attributes,
+    generators: ImplicitGenerators,
+    capture: Capture,
+) -> None:
+    """Evaluate the derived quantities of each fit as it comes, and rank many fits at once.
+
+    An exception in a quantity becomes the error of that task's record. After Ctrl-C, the fits that
+    had been evaluated are still ranked.
+    """
+    alike: dict[tuple[Signature, int, int], list[tuple[Record, list[Array]]]] = defaultdict(list)
+    nbytes = 0
+
+    def rank_waiting() -> None:
+        while alike:
+            (signature, n_chains, _), fits = alike.popitem()
+            _rank_alike(fits, signature, n_chains, settings)
+
+    try:
+        for simulation, record in tasks:
+            if record.status is not Status.FITTED:
+                continue
+            assert record.draws is not None
+            try:
+                values, tags = with_truth(record.draws, simulation.truth), attributes
+                if quantities:
+                    evaluate = partial(quantities.evaluate, values, simulation.data, record.stream)
+                    derived, own_tags = generators.seeded_call(record.stream, "derived", evaluate)
+                    values, tags = values | derived, tags | own_tags
+                signature = tuple([(n, a.shape[1:], tags.get(n, ())) for n, a in values.items()])
+                n_elements = len(elements_of(signature, settings.index_base).names)
+            except (Exception, SystemExit) as error:
+                record.set_failed(error, capture.take())
+                continue
+            record.rank_log = capture.take()
+            alike[signature, record.draws.n_chains, record.n_draws].append(
+                (record, [*values.values()])
+            )
+            if (nbytes := nbytes + 8 * record.n_draws * n_elements) > _BLOCK_BYTES:
+                rank_waiting()
+                nbytes = 0
+    finally:
+        rank_waiting()
+
+
+def _rank_alike(
+    fits: list[tuple[Record, list[Array]]], signature: Signature, n_chains: int, settings: Settings
+) -> None:
+    """Rank fits whose arrays, each (draws + 1, *shape) with the truth last, have equal shapes."""
+    records = [record for record, _ in fits]
+    elements, n_draws = elements_of(signature, settings.index_base), records[0].n_draws
+    truth = np.empty((len(fits), len(elements.names)))
+    draws = np.empty((*truth.shape, n_draws))
+    cdf = np.full((*truth.shape, 2), np.nan) if any(record.cdf for record in records) else None
+    start = 0
+    for position, (name, _, _) in enumerate(signature):
+        values = np.array([arrays[position] for _, arrays in fits])
+        values = values.reshape(len(fits), n_draws + 1, -1)
+        own = slice(start, start := start + values.shape[2])
+        truth[:, own], draws[:, own] = values[:, -1], values[:, :-1].swapaxes(1, 2)
+        if cdf is not None:
+            for row, record in enumerate(records):
+                if record.cdf and name in record.cdf:
+                    cdf[row, own] = record.cdf[name].reshape(-1, 2)
+    keys = np.frombuffer(b"".join([record.stream[:8] for record in records]), "<u8")
+    by_chain = draws.reshape(*truth.shape, n_chains, -1)
+    block = Block(elements, fit_statistics(truth, by_chain, cdf, keys, elements, settings))
+    for row, record in enumerate(records):
+        record.status, record.rows = Status.RANKED, (block, row)
