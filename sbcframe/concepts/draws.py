@@ -31,7 +31,7 @@ class Draws(Mapping[str, Array]):
     sample_stats : dict of str to ndarray
     """
 
-    __slots__ = ("_variables", "sample_stats")
+    __slots__ = ("arrays", "sample_stats")
 
     def __init__(
         self,
@@ -40,10 +40,10 @@ class Draws(Mapping[str, Array]):
     ) -> None:
         if not isinstance(variables, Mapping) or not variables:
             raise InputError(f"Draws needs a dict of arrays, not {describe(variables)}.")
-        self._variables = _arrays(variables)
+        self.arrays = _arrays(variables)
         self.sample_stats = _arrays(sample_stats or {})
-        first, reference = next(iter(self._variables.items()))
-        for name, array in (*self._variables.items(), *self.sample_stats.items()):
+        first, reference = next(iter(self.arrays.items()))
+        for name, array in (*self.arrays.items(), *self.sample_stats.items()):
             if array.ndim < 2 or 0 in array.shape[:2]:
                 raise InputError(
                     f"Draws needs arrays shaped (chains, draws, ...), but {name!r} has shape "
@@ -59,20 +59,20 @@ class Draws(Mapping[str, Array]):
     def from_checked(cls, variables: dict[str, Array], sample_stats: dict[str, Array]) -> Self:
         # For sbcframe's own use: nothing is checked or copied.
         draws = cls.__new__(cls)
-        draws._variables, draws.sample_stats = variables, sample_stats
+        draws.arrays, draws.sample_stats = variables, sample_stats
         return draws
 
     def __getitem__(self, name: str) -> Array:
-        return read_only(self._variables[name])
+        return read_only(self.arrays[name])
 
     def __contains__(self, name: object) -> bool:
-        return name in self._variables
+        return name in self.arrays
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._variables)
+        return iter(self.arrays)
 
     def __len__(self) -> int:
-        return len(self._variables)
+        return len(self.arrays)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -88,21 +88,21 @@ class Draws(Mapping[str, Array]):
     @property
     def n_chains(self) -> int:
         """The number of chains."""
-        return len(next(iter(self._variables.values())))
+        return len(next(iter(self.arrays.values())))
 
     @property
     def n_draws(self) -> int:
         """The number of draws in each chain."""
-        return int(next(iter(self._variables.values())).shape[1])
+        return int(next(iter(self.arrays.values())).shape[1])
 
     @property
     def nbytes(self) -> int:
         """The memory that the arrays take."""
-        return sum([a.nbytes for a in (*self._variables.values(), *self.sample_stats.values())])
+        return sum([a.nbytes for a in (*self.arrays.values(), *self.sample_stats.values())])
 
     def by_element(self) -> Array:
         """Return all elements as one array of floats, shaped ``(elements, chains, draws)``."""
-        flat = [array.reshape(*array.shape[:2], -1) for array in self._variables.values()]
+        flat = [array.reshape(*array.shape[:2], -1) for array in self.arrays.values()]
         return np.moveaxis(np.concatenate(flat, axis=2, dtype=float), 2, 0)
 
     def to_arviz(self, schema: Schema | None = None) -> Any:
@@ -118,7 +118,7 @@ class Draws(Mapping[str, Array]):
                 "that name. Rename the variable."
             )
         dims, coords = self._dims_and_coords(schema or Schema({}))
-        groups = {"posterior": self._variables, "sample_stats": self.sample_stats}
+        groups = {"posterior": self.arrays, "sample_stats": self.sample_stats}
         filled = {
             group: {name: array.copy() for name, array in arrays.items()}
             for group, arrays in groups.items()
@@ -131,7 +131,7 @@ class Draws(Mapping[str, Array]):
     def _dims_and_coords(self, schema: Schema) -> tuple[dict[str, list[str]], dict[str, Any]]:
         dims: dict[str, list[str]] = {}
         coords = {}
-        for name, array in self._variables.items():
+        for name, array in self.arrays.items():
             axes = dims[name] = []
             for axis, given in enumerate(schema.dims_of(name, array.shape[2:])):
                 dim = given or f"{name}_dim_{axis}"

@@ -49,7 +49,7 @@ def with_diverging(draws: Draws, variables: Collection[str]) -> Draws:
         return draws
     flags = draws.sample_stats.get("divergent")
     for name in ("diverging", "divergent__"):
-        if name in draws and name not in variables and draws[name].ndim == 2:
+        if name in draws.arrays and name not in variables and draws[name].ndim == 2:
             flags = draws[name]
     if flags is None:
         return draws

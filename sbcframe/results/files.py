@@ -73,9 +73,9 @@ def read_results(path: Path) -> tuple[Datasets, pd.DataFrame, list[Record], list
             runs = [encoding.decode_run(run, store) for run in tables["runs"]]
             records = encoding.decode_records(tables["records"])
             for sim_id in tables["with_draws"]:
-                record, stored = records[sim_id], _read_entry(file, f"fits/{sim_id}")
-                fit = decode_fit(stored, (datasets.simulation(sim_id), record))
-                record.draws, record.cdf, record.diagnostics = fit.draws, fit.cdf, fit.diagnostics
+                record, status = records[sim_id], records[sim_id].status
+                decode_fit(_read_entry(file, f"fits/{sim_id}"), record, datasets.schema.shapes)
+                record.status = status
                 store.keep(record)
             return datasets, tables["stats"], records, [runs[n] for n in tables["run_numbers"]]
     except UnreadableError as error:

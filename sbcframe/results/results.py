@@ -299,5 +299,7 @@ def bind_results(*parts: Results) -> Results:
         part.stats.assign(sim_id=part.stats["sim_id"] + offset)
         for part, offset in zip(parts, offsets, strict=False)
     ]
-    stats = pd.concat(tables, ignore_index=True).drop(columns="label", errors="ignore")
+    stats = pd.concat(tables, ignore_index=True)
+    if "label" in stats:  # some parts may lack it
+        del stats["label"]
     return Results(datasets, stats, records, [run for part in parts for run in part.runs])

@@ -3,6 +3,7 @@
 import tempfile
 import threading
 import weakref
+from collections.abc import Collection
 from typing import IO, Any
 
 from sbcframe.concepts.draws import Draws
@@ -20,7 +21,7 @@ def encode_fit(record: Record) -> dict[str, Any]:
     """Return a record's fit as values that `seal` takes."""
     assert record.draws is not None
     return {
-        "draws": dict(record.draws),
+        "draws": record.draws.arrays,
         "sample_stats": record.draws.sample_stats,
         "output": record.fit_log.output,
         "warnings": record.fit_log.warnings,
@@ -30,13 +31,11 @@ def encode_fit(record: Record) -> dict[str, Any]:
     }
 
 
-def decode_fit(stored: dict[str, Any], task: Task) -> Record:
-    """Undo `encode_fit`, giving a new record for a task."""
+def decode_fit(stored: dict[str, Any], record: Record, variables: Collection[str]) -> Record:
+    """Undo `encode_fit`, filling in a record. `variables` are the true ones."""
     log = Log(stored["output"], stored["warnings"])
-    record = Record(task[1].stream, attempt=stored["attempt"], fit_log=log if any(log) else SILENT)
-    draws = with_diverging(
-        Draws.from_checked(stored["draws"], stored["sample_stats"]), task[0].truth
-    )
+    record.attempt, record.fit_log = stored["attempt"], log if any(log) else SILENT
+    draws = with_diverging(Draws.from_checked(stored["draws"], stored["sample_stats"]), variables)
     record.set_fit(draws, stored["diagnostics"], stored["cdf"])
     return record
 
@@ -54,7 +53,7 @@ class FitCache:
     def load(self, task: Task) -> Record | None:
         """Return a record with the cached fit, or None if it is absent or damaged."""
         stored = self.entries.get(self._key(task))
-        return None if stored is None else decode_fit(stored, task)
+        return None if stored is None else decode_fit(stored, Record(task[1].stream), task[0].truth)
 
     def store(self, task: Task) -> bool:
         """Store a task's fit, and tell whether that worked."""
@@ -105,7 +104,9 @@ class FitStore:
         if task[1].draws is not None:
             return task[1]
         if span := self._spans.get(task[1].stream):
-            return decode_fit(unseal("fit", self._read(*span)), task)
+            return decode_fit(
+                unseal("fit", self._read(*span)), Record(task[1].stream), task[0].truth
+            )
         return self.cache.load(task) if self.cache else None
 
     def replace(self, task: Task) -> None:
