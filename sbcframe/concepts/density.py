@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,17 @@ class LogDensity:
     has_constants: bool = False
 
     def __call__(self, vectors: Array) -> Array:
-        return np.asarray(self.function(self.unravel(vectors)), float)
+        points = np.array(vectors, float)  # a copy, since the function may write to it
+        if points.shape[1:] != (self.size,):
+            raise InputError(
+                f"This log density takes vectors shaped (points, {self.size}), not {points.shape}."
+            )
+        return np.asarray(self.function(self.unravel(points)), float)
+
+    @cached_property
+    def size(self) -> int:
+        """The length of one vector."""
+        return sum(map(math.prod, self.shapes.values()))
 
     def unravel(self, vectors: Any) -> dict[str, Any]:
         """Split the last axis of an array into the parameters."""
