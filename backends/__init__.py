@@ -1,1 +1,1 @@
-"""Backends and generators for inference engines: one module per engine."""
+"""Backends and generators for inference engines: one module or package per engine."""

@@ -7,7 +7,7 @@ import numpy as np
 
 import sbcframe as sbc
 
-from ._extras import needs_extra
+from .common import needs_extra
 
 with needs_extra("bambi"):
     import bambi
@@ -15,9 +15,9 @@ with needs_extra("bambi"):
     import pymc as pm
     import pytensor.tensor as pt
 
-    from ._pymc_data import require_unchanged
-    from ._pymc_model import copy_model
     from .pymc import PyMCBackend, PyMCGenerator
+    from .pymc.data import require_unchanged
+    from .pymc.model import copy_model
 
 __all__ = ["BambiBackend", "BambiGenerator"]
 
@@ -60,17 +60,17 @@ class BambiBackend(PyMCBackend):
         super().__init__(_as_pymc(model), **options)
         formulas = [model.formula.main, *model.formula.additionals]
         read = {name for text in formulas for name in formulae.model_description(text).var_names}
-        responses = {rv.name for rv in self._snapshot.model.observed_RVs}
+        responses = {rv.name for rv in self.snapshot.model.observed_RVs}
         self._predictors = {
             name: np.array(model.data[name]) for name in model.data if name in read - responses
         }
 
-    def _unused(self, generated: Any) -> str:
+    def unused_entries(self, generated: Any) -> str:
         for name in generated:
             if name in self._predictors:
                 fix = "Only the response may differ between the datasets of a Bambi model."
                 require_unchanged(name, generated[name], self._predictors[name], fix)
-        return super()._unused([name for name in generated if name not in self._predictors])
+        return super().unused_entries([name for name in generated if name not in self._predictors])
 
 
 def _as_pymc(model: Any) -> Any:

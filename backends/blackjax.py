@@ -2,14 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 import sbcframe as sbc
 
-from ._arguments import function, whole_number
-from ._extras import needs_extra
+from .common import needs_extra, require_function, with_whole_numbers
 
 with needs_extra("blackjax"):
     import blackjax
@@ -18,9 +18,9 @@ with needs_extra("blackjax"):
     from blackjax.adaptation.base import get_filter_adapt_info_fn
     from jax.flatten_util import ravel_pytree
 
-from ._jax_backend import JaxBackend, JaxFit
-from ._jax_compile import as_key, draw_seed
-from ._jax_data import cast
+from .jax_common.backend import JaxBackend, JaxFit
+from .jax_common.compiled import Compiled, as_key, draw_seed
+from .jax_common.data import cast
 
 __all__ = ["BlackJAXBackend", "JaxFit"]
 
@@ -32,6 +32,7 @@ _ARVIZ_NAMES = {
     "num_integration_steps": "n_steps",
     "acceptance_rate": "acceptance_rate",
 }
+_COUNTS = {"num_integration_steps": 1, "max_num_doublings": 1}
 _DEFAULT_MAX_DOUBLINGS = 10
 
 
@@ -77,17 +78,17 @@ class BlackJAXBackend(JaxBackend):
         num_chains: int | None = None,
         **options: Any,
     ) -> None:
-        self.logdensity = function("logdensity", logdensity)
+        self.logdensity = require_function("logdensity", logdensity)
         self.initial_position = initial_position
-        self.to_variables = to_variables and function("to_variables", to_variables)
-        self.algorithm = function("algorithm", algorithm)
-        self.adapt, self.options = adapt, options
-        self.num_warmup = whole_number("num_warmup", num_warmup, 1 if adapt else 0)
-        self.num_samples = whole_number("num_samples", num_samples)
+        self.to_variables = to_variables and require_function("to_variables", to_variables)
+        self.algorithm = require_function("algorithm", algorithm)
+        self.adapt, self.options = adapt, with_whole_numbers(options, _COUNTS)
+        self.num_warmup = sbc.whole_number("num_warmup", num_warmup, 1 if adapt else 0)
+        self.num_samples = sbc.whole_number("num_samples", num_samples, 1)
         n_starts = len(initial_position) if isinstance(initial_position, list) else None
         default_chains = 2 if n_starts is None else n_starts
-        self.num_chains = whole_number(
-            "num_chains", default_chains if num_chains is None else num_chains
+        self.num_chains = sbc.whole_number(
+            "num_chains", default_chains if num_chains is None else num_chains, 1
         )
         if n_starts not in (None, self.num_chains):
             raise sbc.InputError(
@@ -101,8 +102,25 @@ class BlackJAXBackend(JaxBackend):
             )
         self._check_options()
 
+    def model_density(self, generated: Any) -> sbc.LogDensity:
+        """Return `logdensity` for a dataset. Nested parts of a position get names like ``a.b``."""
+        _, starts = self.fit_inputs(generated, np.random.default_rng(0))
+        leaves, structure = jax.tree.flatten_with_path(starts)
+        shapes = {
+            jax.tree_util.keystr(path, simple=True, separator=".") or "position": array.shape[1:]
+            for path, array in leaves
+        }
+        if structure not in self._densities:
+            function = partial(_at_points, self.logdensity, structure, list(shapes))
+            self._densities[structure] = Compiled(function)
+        return self._densities[structure].log_density(generated, shapes, self.jax_settings)
+
     def hash_for_cache(self) -> Any:
         return super().hash_for_cache() | {"BlackJAX": blackjax.__version__}
+
+    @cached_property
+    def _densities(self) -> dict[Any, Compiled]:
+        return {}
 
     def _check_options(self) -> None:
         tuned = {"step_size": 1.0, "inverse_mass_matrix": 1.0} if self.adapt else {}
@@ -111,7 +129,7 @@ class BlackJAXBackend(JaxBackend):
         except TypeError as error:
             raise sbc.InputError(f"BlackJAXBackend cannot use its options: {error}.") from error
 
-    def _inputs(self, generated: Any, rng: np.random.Generator) -> Any:
+    def fit_inputs(self, generated: Any, rng: np.random.Generator) -> Any:
         given = self.initial_position
         if callable(given):
             given = [given(generated, rng) for _ in range(self.num_chains)]
@@ -123,7 +141,7 @@ class BlackJAXBackend(JaxBackend):
         )
         return draw_seed(rng), stacked
 
-    def _sample(self, inputs: Any, data: Any) -> dict[str, Any]:
+    def traced_fit(self, inputs: Any, data: Any) -> dict[str, Any]:
         seed, starts = inputs
         keys = jax.random.split(as_key(seed), self.num_chains)
         chains: dict[str, Any] = jax.lax.map(
@@ -182,3 +200,8 @@ class BlackJAXBackend(JaxBackend):
                 "Make the position a dict, or return one from to_variables."
             )
         return {name: jnp.asarray(value) for name, value in variables.items()}
+
+
+def _at_points(logdensity: Any, structure: Any, names: list[str], points: Any, data: Any) -> Any:
+    positions = jax.tree.unflatten(structure, [points[name] for name in names])
+    return jax.lax.map(lambda position: logdensity(position, data), positions)

@@ -4,16 +4,14 @@ import copy
 import math
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import sbcframe as sbc
 
-from ._arguments import function, whole_number
-from ._diagnostics import COMMON_TYPES
-from ._extras import needs_extra
-from ._vectors import unravel
+from .common import COMMON_TYPES, needs_extra, require_function
 
 with needs_extra("emcee"):
     import emcee
@@ -23,7 +21,7 @@ __all__ = ["EmceeBackend", "EmceeFit"]
 _REVISION = 1
 _KEPT_PER_WALKER = 200
 _CHAINS = 4
-_BALL = 1e-3
+_START_RADIUS = 1e-3
 
 Position = Mapping[str, Any]
 
@@ -33,11 +31,14 @@ class EmceeFit(emcee.EnsembleSampler):  # type: ignore[misc]
 
     Attributes
     ----------
+    density : LogDensity
+        What was sampled.
     shapes : dict of str to tuple
         The variables, in the order in which they fill emcee's parameter vector.
     seconds : float
     """
 
+    density: sbc.LogDensity
     shapes: dict[str, tuple[int, ...]]
     seconds: float
 
@@ -91,11 +92,11 @@ class EmceeBackend(sbc.Backend):
         moves: Any = None,
         vectorized: bool = False,
     ) -> None:
-        self.log_prob = function("log_prob", log_prob)
+        self.log_prob = require_function("log_prob", log_prob)
         self.initial_position = initial_position
-        self.nwalkers = None if nwalkers is None else whole_number("nwalkers", nwalkers, 2)
-        self.burn = None if burn is None else whole_number("burn", burn, 0)
-        self.steps = None if steps is None else whole_number("steps", steps, 2)
+        self.nwalkers = None if nwalkers is None else sbc.whole_number("nwalkers", nwalkers, 2)
+        self.burn = None if burn is None else sbc.whole_number("burn", burn, 0)
+        self.steps = None if steps is None else sbc.whole_number("steps", steps, 2)
         self.moves = moves
         self.vectorized = vectorized
 
@@ -103,18 +104,15 @@ class EmceeBackend(sbc.Backend):
         started = time.perf_counter()
         shapes, start = self._start(generated, rng)
         nwalkers, d = start.shape
-
-        def log_probs(coords: Any) -> Any:
-            return self._log_probs(unravel(coords.copy(), shapes), len(coords), generated)
-
-        if not np.isfinite(first := log_probs(start)).all():
+        density = self._density(generated, shapes)
+        if not np.isfinite(first := density(start)).all():
             walker = np.isfinite(first).argmin()
             raise sbc.InputError(
-                f"log_prob is {first[walker]} at the start {unravel(start[walker], shapes)}. "
+                f"log_prob is {first[walker]} at the start {density.unravel(start[walker])}. "
                 "Move initial_position well inside the support."
             )
         # Moves may hold state, which must not pass from one fit to the next.
-        fit = EmceeFit(nwalkers, d, log_probs, moves=copy.deepcopy(self.moves), vectorize=True)
+        fit = EmceeFit(nwalkers, d, density, moves=copy.deepcopy(self.moves), vectorize=True)
         stream = np.random.RandomState(rng.integers(2**32, size=4)).get_state()
         state = emcee.State(start, log_prob=first, random_state=stream)
         if burn := 200 * (d + 1) if self.burn is None else self.burn:
@@ -122,15 +120,20 @@ class EmceeBackend(sbc.Backend):
         steps = self.steps or 400 * (d + 1)
         thin_by = max(1, steps // _KEPT_PER_WALKER)
         fit.run_mcmc(state, steps // thin_by, thin_by=thin_by, skip_initial_state_check=True)
-        fit.shapes, fit.seconds = shapes, time.perf_counter() - started
+        fit.density, fit.shapes, fit.seconds = density, shapes, time.perf_counter() - started
         return fit
 
     def to_draws(self, fit: EmceeFit, *, rng: np.random.Generator) -> sbc.Draws:
-        variables = unravel(_as_chains(fit.get_chain()), fit.shapes)
+        variables = fit.density.unravel(_as_chains(fit.get_chain()))
         return sbc.Draws(variables, {"lp": _as_chains(fit.get_log_prob())})
 
     def diagnostics(self, fit: EmceeFit, *, output: str, warnings: str) -> dict[str, Any]:
         return {"min_acceptance": fit.acceptance_fraction.min(), "seconds": fit.seconds}
+
+    def model_density(self, generated: Any) -> sbc.LogDensity:
+        """Return `log_prob` for a dataset, with the variables of `initial_position`."""
+        shapes, _ = self._start(generated, np.random.default_rng(0))
+        return self._density(copy.deepcopy(generated), shapes)
 
     def hash_for_cache(self) -> dict[str, Any]:
         return {"class": type(self), "revision": _REVISION, "emcee": emcee.__version__} | vars(self)
@@ -156,10 +159,14 @@ class EmceeBackend(sbc.Backend):
             [np.concatenate([np.ravel(p[name]) for name in shapes]) for p in [first, *others]],
             float,
         )
-        radius = _BALL * np.where(centres == 0, 1, np.abs(centres))
+        radius = _START_RADIUS * np.where(centres == 0, 1, np.abs(centres))
         return shapes, centres + radius * rng.uniform(-1, 1, centres.shape)
 
-    def _log_probs(self, position: Position, n: int, generated: Any) -> Any:
+    def _density(self, generated: Any, shapes: dict[str, Any]) -> sbc.LogDensity:
+        return sbc.LogDensity(partial(self._log_probs, generated), shapes)
+
+    def _log_probs(self, generated: Any, position: Position) -> Any:
+        n = len(next(iter(position.values())))
         if self.vectorized:
             found = self.log_prob(position, generated)
         else:

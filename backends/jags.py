@@ -14,9 +14,7 @@ import numpy as np
 
 import sbcframe as sbc
 
-from ._arguments import chain_inits, whole_number, with_fixed_data
-from ._diagnostics import COMMON_TYPES, unused_entries
-from ._extras import needs_extra
+from .common import COMMON_TYPES, chain_inits, needs_extra, unused_entries, with_fixed_data
 
 with needs_extra("jags", "It needs Python 3.12 or newer. "):
     import pyjags
@@ -103,11 +101,11 @@ class JAGSBackend(sbc.Backend):
         self.variables = list(variables)
         self.data = {} if data is None else dict(data)
         self.inits = inits
-        self.chains = whole_number("chains", chains, 1)
-        self.adapt = whole_number("adapt", adapt, 0)
-        self.burn = whole_number("burn", burn, 0)
-        self.draws = whole_number("draws", draws, 1)
-        self.thin = whole_number("thin", thin, 1)
+        self.chains = sbc.whole_number("chains", chains, 1)
+        self.adapt = sbc.whole_number("adapt", adapt, 0)
+        self.burn = sbc.whole_number("burn", burn, 0)
+        self.draws = sbc.whole_number("draws", draws, 1)
+        self.thin = sbc.whole_number("thin", thin, 1)
         if isinstance(modules, str):
             raise sbc.InputError(f'modules must be a list such as ["glm"], not {modules!r}.')
         wanted = pyjags.list_modules() if modules is None else modules

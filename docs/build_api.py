@@ -78,7 +78,7 @@ def page():
     assert sum(map(len, groups.values())) == len(exported(core)), "a layer is missing from TOPICS"
     groups["sbcframe.testing"] = exported(core["testing"])
     for name, module in sorted(backends.modules.items()):
-        if not name.startswith("_"):
+        if module.exports:
             groups[f"sbcframe_backends.{name}"] = exported(module)
     parts = ["# API reference", "`make api` builds this page from the docstrings."]
     links = (

@@ -33,7 +33,7 @@ def test_imports_run_one_way():
 
 
 def test_backends_use_only_the_public_api():
-    used = {name for path in (ROOT / "backends").glob("*.py") for name in imports(path)}
+    used = {name for path in (ROOT / "backends").rglob("*.py") for name in imports(path)}
     assert {name for name in used if name.startswith("sbcframe")} == {"sbcframe"}
 
 

@@ -131,3 +131,20 @@ def test_models_that_cannot_be_checked_are_refused():
         BambiGenerator(bmb.Model("kind ~ x", DATA, family="cumulative"))
     with pytest.raises(sbc.InputError, match=r"must be a bambi\.Model, not str"):
         BambiGenerator("y ~ x")
+
+
+def test_the_model_density_matches_its_closed_form(backend):
+    density = backend.model_density(DATA)
+    points = np.random.default_rng(0).normal(0, 0.3, (1, density.size))
+    at = {name: value[0] for name, value in density.unravel(points).items()}
+    sigma = np.exp(at["1|g_sigma_log__"])
+    mean = at["Intercept_centered"] + at["x"] * (DATA.x - 5) + np.tile(sigma * at["1|g_offset"], 6)
+    exact = (
+        stats.poisson.logpmf(DATA.y, np.exp(mean)).sum() + stats.norm.logpdf(at["1|g_offset"]).sum()
+    )
+    exact += stats.norm.logpdf([at["Intercept_centered"], at["x"]], [0.5, 0], [0.5, 0.3]).sum()
+    exact += stats.halfnorm.logpdf(sigma, scale=0.4) + np.log(sigma)
+    assert density.has_constants
+    np.testing.assert_allclose(density(points), [exact])
+    with pytest.raises(sbc.InputError, match="Only the response may differ"):
+        backend.model_density(DATA.assign(x=0.0))

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import sbcframe as sbc
 from sbcframe.testing import check_backend
@@ -119,10 +120,10 @@ def test_divergences_and_depth_hits_are_counted_and_reach_arviz():
     options = {"target_acceptance_rate": 0.6, "max_num_doublings": 3, "num_chains": 4}
     backend = BlackJAXBackend(funnel, {"scale": 0, "x": 1}, **options)
     results = sbc.compute_sbc(sbc.Datasets({"x": [0.0]}, [{"sd": 3.0}]), backend, n_jobs=1)
-    found, stats = results.backend_diagnostics.iloc[0], results.to_arviz(0)["sample_stats"]
-    assert stats["diverging"].dtype == bool
-    assert found.n_divergent == stats["diverging"].sum() > 0
-    assert found.n_max_treedepth == (stats["n_steps"] == 7).sum() > 0
+    found, sampled = results.backend_diagnostics.iloc[0], results.to_arviz(0)["sample_stats"]
+    assert sampled["diverging"].dtype == bool
+    assert found.n_divergent == sampled["diverging"].sum() > 0
+    assert found.n_max_treedepth == (sampled["n_steps"] == 7).sum() > 0
 
 
 @pytest.mark.parametrize(
@@ -172,3 +173,27 @@ def test_the_hash_sees_code_starts_settings_and_precision():
     with jax.enable_x64(True):
         digests.append(sbc.hash_content(rate_backend()))
     assert len(set(digests)) == len(digests)
+
+
+def test_counts_may_be_whole_floats():
+    floats = rate_backend(**FIXED | {"num_integration_steps": 5.0, "num_samples": 1e3})
+    assert sbc.hash_content(floats) == sbc.hash_content(rate_backend(**FIXED, num_samples=1000))
+
+
+def test_the_model_density_is_the_posterior_of_its_own_dataset():
+    backend, log_rate = rate_backend(**FIXED), np.array([[-1.0], [0.2], [1.5]])
+    density = backend.model_density({"y": np.array([1, 4]), "n": 2})
+    backend.model_density({"y": np.array([7, 7]), "n": 2})(log_rate)
+    exact = stats.gamma(2 + 5, scale=1 / 3).logpdf(np.exp(log_rate)) + log_rate
+    assert (density.shapes, density.has_constants) == ({"log_rate": ()}, False)
+    np.testing.assert_allclose(np.diff(density(log_rate)), np.diff(exact[:, 0]), rtol=1e-5)
+
+
+def test_the_model_density_names_the_parts_of_a_nested_position():
+    def nested(position, generated):
+        return normal(position["inner"], generated) + position["b"]
+
+    backend = BlackJAXBackend(nested, {"inner": {"x": [0, 0]}, "b": 0})
+    density = backend.model_density({"centre": 1.0})
+    assert density.shapes == {"b": (), "inner.x": (2,)}
+    assert density([[10, 1, 3]]) == [8]

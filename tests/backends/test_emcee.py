@@ -157,3 +157,21 @@ def test_the_hash_is_the_same_in_another_process():
 def test_bad_input_is_named(options, message):
     with pytest.raises(sbc.InputError, match=message):
         fit(backend(**options))
+
+
+def test_counts_may_be_whole_floats():
+    assert draws(backend(nwalkers=8.0, burn=2e1, steps=4e1)) == draws(backend(nwalkers=8, **SHORT))
+    assert sbc.hash_content(backend(steps=1e3)) == sbc.hash_content(backend(steps=1000))
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_the_model_density_is_the_posterior_of_its_own_dataset(vectorized):
+    ensemble = backend(vectorized=vectorized, **SHORT)
+    data, mu = {"y": np.array([9.0])}, np.arange(3.0)
+    density = ensemble.model_density(data)
+    data["y"] += 1
+    fit(ensemble)
+    assert (density.shapes, density.has_constants) == ({"mu": ()}, False)
+    np.testing.assert_allclose(np.diff(density(mu[:, None])), np.diff(-((mu - 0.9) ** 2) / 1.8))
+    with pytest.raises(sbc.InputError, match=r"shaped \(points, 1\), not \(3,\)"):
+        density(mu)

@@ -6,7 +6,10 @@ import pytest
 
 import sbcframe_backends
 
-MODULES = [m.name for m in pkgutil.iter_modules(sbcframe_backends.__path__) if m.name[0] != "_"]
+MODULES = [
+    m.name for m in pkgutil.iter_modules(sbcframe_backends.__path__) if "common" not in m.name
+]
+NAMES = [*MODULES, "common"]
 IMPORT_WITHOUT_ENGINES = """
 import importlib, sys
 absent = (
@@ -24,8 +27,8 @@ for name in sys.argv[1:]:
 
 @pytest.fixture(scope="module")
 def messages():
-    command = [sys.executable, "-c", IMPORT_WITHOUT_ENGINES, *MODULES]
-    return dict(zip(MODULES, subprocess.check_output(command, text=True).splitlines(), strict=True))
+    command = [sys.executable, "-c", IMPORT_WITHOUT_ENGINES, *NAMES]
+    return dict(zip(NAMES, subprocess.check_output(command, text=True).splitlines(), strict=True))
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -36,3 +39,7 @@ def test_importing_without_the_engine_gives_the_install_line(messages, name):
 
 def test_jags_names_the_python_for_which_its_extra_installs_something(messages):
     assert "Python 3.12" in messages["jags"]
+
+
+def test_the_shared_helpers_need_no_engine(messages):
+    assert messages["common"] == "imported"

@@ -162,3 +162,8 @@ def test_the_hash_is_the_same_in_another_process():
 def test_bad_input_is_named(options, generated, message):
     with pytest.raises(sbc.InputError, match=message):
         fit(backend(**options), generated)
+
+
+def test_counts_may_be_whole_floats():
+    found = draws(backend(chains=1.0, adapt=1e2, burn=1e1, draws=2e1, thin=2.0))
+    assert found["mu"].shape == (1, 20)

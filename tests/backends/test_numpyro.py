@@ -3,6 +3,7 @@ import functools
 import pickle
 import subprocess
 import sys
+import types
 
 import cloudpickle
 import numpy as np
@@ -25,8 +26,8 @@ from numpyro import handlers, infer  # noqa: E402
 from numpyro.contrib.control_flow import scan  # noqa: E402
 from numpyro.infer import autoguide, reparam  # noqa: E402
 
-from sbcframe_backends._jax_compile import Compiled  # noqa: E402
-from sbcframe_backends._jax_data import cast, refuse_damage  # noqa: E402
+from sbcframe_backends.jax_common.compiled import Compiled  # noqa: E402
+from sbcframe_backends.jax_common.data import cast, check_cast  # noqa: E402
 from sbcframe_backends.numpyro import NumPyroBackend, NumPyroGenerator  # noqa: E402
 
 DATA = {"J": 4, "sigma": np.array([1.0, 2.0, 1.5, 3.0])}
@@ -200,7 +201,9 @@ class TestOtherMethods:
         )
         fitted = fit(backend, {"y": 2.0})
         assert fitted.samples["on"].mean() == pytest.approx(special.expit(1), abs=0.04)
-        assert {"n_divergent", "n_max_treedepth", "min_bfmi"} <= set(diagnose(backend, fitted))
+        assert {"n_max_treedepth", "min_bfmi"} <= set(diagnose(backend, fitted))
+        assert "diverging" in backend.to_draws(fitted, rng=None).sample_stats
+        assert backend.model_density({"y": 2.0}) is None
         with pytest.raises(sbc.InputError, match="Gibbs"):
             backend.log_marginal_likelihood(fitted, {"y": 2.0}, rng=np.random.default_rng(0))
 
@@ -252,7 +255,53 @@ class TestOtherMethods:
         assert estimate == pytest.approx(exact, abs=0.04)
 
 
+class TestDensity:
+    def test_it_matches_the_closed_form_and_keeps_its_dataset(self, poisson):
+        backend, data, _ = poisson
+        own = copy.deepcopy(data)
+        density, log_rate = backend.model_density(own), np.array([[-1.0], [0.2], [1.5]])
+        own["y"] += 5
+        assert backend.model_density(own)(log_rate).shape == (3,)
+        rate = np.exp(log_rate)
+        exact = stats.gamma(3, scale=1 / 2).logpdf(rate) + log_rate
+        exact = exact[:, 0] + stats.poisson(rate * data["exposure"]).logpmf(data["y"]).sum(axis=1)
+        assert (density.shapes, density.has_constants) == ({"rate": ()}, True)
+        np.testing.assert_allclose(density(log_rate), exact, rtol=1e-5)
+
+    @pytest.mark.parametrize(
+        "model",
+        [
+            lambda y: (location(y), numpyro.factor("soft", 1.0)),
+            handlers.scale(location, 0.5),
+            with_prior(dist.Normal().mask(False)),
+            with_prior(dist.ImproperUniform(dist.constraints.real, (), ())),
+        ],
+    )
+    def test_constants_are_not_promised_where_they_may_be_missing(self, model):
+        assert not NumPyroBackend(model).model_density({"y": np.zeros(3)}).has_constants
+
+    def test_data_that_would_not_be_observed_are_refused(self):
+        with pytest.raises(sbc.InputError, match="argument 'y' at the site 'y'"):
+            NumPyroBackend(location).model_density({"Y": np.zeros(3)})
+
+
+def reading(folder, y=None):
+    with_prior(dist.Normal(0, float((folder / "scale").read_text())))(y)
+
+
 class TestGenerator:
+    @pytest.mark.parametrize("in_data", [False, True])
+    def test_a_model_may_read_a_folder_and_is_never_stale(self, tmp_path, in_data):
+        model = reading if in_data else lambda y=None: reading(tmp_path, y)
+        generator = NumPyroGenerator(model, ["y"], {"folder": tmp_path} if in_data else {})
+        (tmp_path / "scale").write_text("1")
+        before = sbc.generate_datasets(generator, 2, seed=1)
+        (tmp_path / "scale").write_text("8.0")
+        after = sbc.generate_datasets(generator, 2, seed=1)
+        np.testing.assert_allclose(after.variables["mu"], 8 * before.variables["mu"], rtol=1e-6)
+        results = sbc.compute_sbc(after, NumPyroBackend(model, **HMC, **SHORT), n_jobs=1)
+        assert list(results.stats.variable) == ["mu", "log_lik"] * 2
+
     def test_variables_keep_their_order_and_leave_out_functions_of_the_data(self, datasets):
         truth = datasets.variables
         assert list(truth) == ["mu", "tau", "z", "theta"]
@@ -417,6 +466,14 @@ class TestGuards:
         with pytest.raises(sbc.InputError, match=message):
             NumPyroBackend(location, **options)
 
+    def test_counts_may_be_whole_floats(self):
+        for options in {"max_tree_depth": 5}, {"guide": autoguide.AutoNormal, "num_steps": 1000}:
+            ints = options | SHORT
+            floats = {name: float(n) if isinstance(n, int) else n for name, n in ints.items()}
+            assert sbc.hash_content(NumPyroBackend(location, **floats)) == sbc.hash_content(
+                NumPyroBackend(location, **ints)
+            )
+
 
 class TestCompiling:
     @staticmethod
@@ -436,6 +493,15 @@ class TestCompiling:
         assert len(programs) == 1
         assert run(g=np.array([1, 1]), how="a", y=1.0) == 1
         assert run(g=np.array([1, 1]), how="abc", y=1.0) == 3
+
+    def test_data_that_cannot_be_hashed_are_never_stale(self):
+        prior = types.SimpleNamespace(scale=1.0, stream=(n for n in range(3)))
+        with pytest.raises(sbc.HashError):
+            sbc.hash_content(prior)
+        run, _ = self.counted(lambda prior, y: prior.scale * y)
+        assert run(prior=prior, y=2.0) == 2
+        prior.scale = 3.0
+        assert run(prior=prior, y=2.0) == 6
 
     def test_switches_stay_python_values(self):
         run, _ = self.counted(lambda on, y: y if on is True else -y)
@@ -463,16 +529,16 @@ class TestCompiling:
     @given(st.integers(0, 2**32), st.integers(-30, 30), st.sampled_from([(), (9,), (9, 3)]))
     def test_ordinary_floats_may_be_cast(self, seed, power, shape):
         values = np.asarray(np.random.default_rng(seed).normal(50, 1, shape) * 10.0**power)
-        refuse_damage("x", values, cast(values))
+        check_cast("x", values, cast(values))
         assert cast(values).dtype == np.float32
 
     def test_damage_is_judged_by_column(self):
         harmless = np.column_stack([np.full(6, 0.1), [1, 1e-60, np.nan, np.inf, 0, 2]])
-        refuse_damage("x", harmless, cast(harmless))
+        check_cast("x", harmless, cast(harmless))
         for column in (1.7e9 + np.arange(6), 1e-60 * np.arange(6)):
             damaged = np.column_stack([harmless, column])
             with pytest.raises(sbc.InputError, match="float64 to float32"):
-                refuse_damage("x", damaged, cast(damaged))
+                check_cast("x", damaged, cast(damaged))
 
     def test_compiled_code_stays_out_of_copies_and_the_hash(self, poisson):
         backend, _, _ = poisson

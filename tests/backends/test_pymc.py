@@ -192,6 +192,12 @@ def test_transforms_that_keep_the_prior_are_accepted():
     np.testing.assert_allclose([truth["w"].sum(), truth["z"].sum()], [1, 0], atol=1e-12)
 
 
+def test_a_transform_that_cannot_be_hashed_is_judged_like_any_other(tmp_path):
+    interval = pm.distributions.transforms.Interval(bounds_fn=lambda *_: (0, 1 + tmp_path.is_dir()))
+    with pytest.raises(sbc.InputError, match="transform 'interval'"):
+        PyMCGenerator(model_of(lambda: observe(pm.Uniform("m", 0, 3, default_transform=interval))))
+
+
 # Data and settings
 
 
@@ -264,7 +270,7 @@ def test_data_that_would_be_cast_or_ignored_are_refused(build, generated, messag
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"draws": 0}, "draws must be an integer of at least 1, not 0"),
+        ({"draws": 0}, "draws must be a whole number of at least 1, not 0"),
         ({"method": "nuts"}, "method must be one of"),
         ({"target_accept": 80}, "between 0 and 1"),
         ({"step": pm.Slice}, "a function of the model"),
@@ -276,6 +282,11 @@ def test_data_that_would_be_cast_or_ignored_are_refused(build, generated, messag
 def test_bad_settings_are_refused(model, options, message):
     with pytest.raises(sbc.InputError, match=message):
         PyMCBackend(**{"model": model} | options)
+
+
+def test_counts_may_be_whole_floats(model):
+    floats = PyMCBackend(model, draws=1e3, tune=1e3, chains=2.0, max_treedepth=1e1, advi_steps=1e4)
+    assert sbc.hash_content(floats) == sbc.hash_content(PyMCBackend(model))
 
 
 # nutpie
@@ -347,7 +358,35 @@ def test_arviz_shows_the_divergences_of_a_funnel():
     assert found.n_divergent in sizes
 
 
-# Marginal likelihoods
+# Densities and marginal likelihoods
+
+
+def test_the_model_density_matches_its_closed_form_and_keeps_its_dataset(backend):
+    x, y = X[:4].copy(), X[2:] ** 2
+    density = backend.model_density({"x": x, "y": y})
+    points = np.random.default_rng(0).normal(size=(5, 3))
+    log_tau, level, slope = points.T[..., None]
+    sd = np.exp(-log_tau / 2)
+    exact = stats.gamma(3, scale=1 / 2).logpdf(np.exp(log_tau)) + log_tau
+    exact += stats.norm(0, sd).logpdf(level) + stats.norm(0, sd).logpdf(slope)
+    exact = exact[:, 0] + stats.norm(level + slope * x, sd).logpdf(y).sum(axis=1)
+    assert (density.shapes, density.has_constants) == ({"tau_log__": (), "b": (2,)}, True)
+    x += 1
+    first = fit(backend, {"y": X})
+    np.testing.assert_allclose(density(points), exact)
+    assert fit(backend, {"y": X}).draws == first.draws
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: observe(pm.Flat("m")),
+        lambda: observe(pm.Poisson("m", 1)),
+        lambda: pm.Potential("p", -observe(pm.Normal("m")).sum()),
+    ],
+)
+def test_constants_are_not_promised_where_they_may_be_missing(build):
+    assert not PyMCBackend(model_of(build)).model_density({"y": [0, 0]}).has_constants
 
 
 @pytest.mark.slow

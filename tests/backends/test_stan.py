@@ -152,8 +152,9 @@ def test_approximations_report_convergence(method, starved):
 
 
 def test_divergences_and_tree_depth_are_counted():
-    rough = fit(backend(adapt_engaged=False, step_size=50.0))
-    assert rough.diagnostics["n_divergent"] == rough.draws.sample_stats["diverging"].sum() > 0
+    rough = sbc.compute_sbc(datasets(1), backend(adapt_engaged=False, step_size=50.0), n_jobs=1)
+    n_divergent = rough.backend_diagnostics.loc[0, "n_divergent"]
+    assert n_divergent == rough.draws(0).sample_stats["diverging"].sum() > 0
     shallow = fit(backend(adapt_engaged=False, step_size=1e-3, max_treedepth=2))
     assert shallow.diagnostics["n_max_treedepth"] > 400
     assert fit(backend()).diagnostics["n_max_treedepth"] == 0
@@ -367,3 +368,27 @@ def test_the_generator_names_bad_input():
         StanGenerator(PROGRAMS / "simulate_normal.stan", "y")
     with pytest.raises(sbc.InputError, match="variables must be"):
         StanGenerator(PROGRAMS / "simulate_normal.stan", ["y"], variables=["mu", "y"])
+
+
+@pytest.mark.parametrize(
+    ("method", "counts"),
+    [
+        ("sample", SHORT | {"thin": 2, "max_treedepth": 8}),
+        ("variational", {"draws": 100, "iter": 1000}),
+        ("pathfinder", {"draws": 100, "num_paths": 2}),
+        ("laplace", {"draws": 100}),
+    ],
+)
+def test_counts_may_be_whole_floats(method, counts):
+    floats = backend(method, **{name: float(n) for name, n in counts.items()})
+    assert sbc.hash_content(floats) == sbc.hash_content(backend(method, **counts))
+
+
+def test_a_compilers_option_may_be_a_folder_whose_files_decide_the_build(tmp_path):
+    def build_key():
+        return backend(cpp_options={"TBB_INC": tmp_path}).program._build_key
+
+    before = build_key()
+    assert build_key() == before
+    (tmp_path / "tbb.h").write_text("")
+    assert build_key() != before

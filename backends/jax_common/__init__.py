@@ -1,0 +1,1 @@
+"""What the NumPyro and BlackJAX backends share."""
