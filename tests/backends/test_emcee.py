@@ -24,7 +24,8 @@ def simulate(rng):
 
 def log_prob(position, generated, sd=3):
     mu = position["mu"]
-    return -0.5 * (mu**2 + (np.subtract.outer(mu, generated["y"]) ** 2).sum(axis=-1) / sd**2)
+    # A scalar mu**2 can differ from an array's in the last digit.
+    return -0.5 * (mu * mu + (np.subtract.outer(mu, generated["y"]) ** 2).sum(axis=-1) / sd**2)
 
 
 def datasets(n_sims):
