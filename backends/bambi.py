@@ -74,7 +74,7 @@ class BambiBackend(PyMCBackend):
 
 
 def _as_pymc(model: Any) -> Any:
-    """Build the PyMC model, with the variables that ``model.fit()`` reports."""
+    """Build the PyMC model, with the variables, dims and coords that ``model.fit()`` reports."""
     if _response(model).is_censored:
         raise sbc.InputError(
             "Bambi takes the limits of a censored response from its observed values, which a "
@@ -104,6 +104,12 @@ def _as_pymc(model: Any) -> Any:
         ]
         means = part.design_matrix_without_intercept.mean(axis=0)
         pm.Deterministic(name, intercept - pt.dot(means, pt.concatenate(slopes)), model=result)
+    dims = dict(built.model.named_vars_to_dims)
+    dims |= {f"{name}_centered": dims[name] for name in centered if name in dims}
+    result.add_coords({dim: v for dim, v in built.model.coords.items() if v is not None})
+    result.named_vars_to_dims.update(
+        {name: dims[name] for name in dims if name in result.named_vars}
+    )
     return result
 
 

@@ -21,7 +21,8 @@ class PyMCGenerator(CompilesLazily, sbc.Generator):
     """Simulates from a PyMC model by forward sampling.
 
     The variables are the model's free variables and deterministics. The data have one entry for
-    each observed variable, under its name and in the shape of its observed values.
+    each observed variable, under its name and in the shape of its observed values. The model's
+    dims and coords go with them, so results have labels such as ``z[Winona]``.
 
     Parameters
     ----------
@@ -51,18 +52,30 @@ class PyMCGenerator(CompilesLazily, sbc.Generator):
     ) -> None:
         self._snapshot = ModelSnapshot(model, deterministics)
         self._var_attributes = var_attributes
+        self._dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
+        self._coords = {dim: tuple(v) for dim, v in model.coords.items() if v is not None}
         _require_generative(self._snapshot.model)
         if log_lik and "log_lik" not in self._snapshot.model.named_vars:
             self.dquants = LogLikelihood(PyMCLikelihood(self._snapshot))
 
     def simulate(self, rng: np.random.Generator) -> dict[str, Any]:
         variables = self._forward(rng)
+        shapes = tuple(
+            (name, np.shape(variables[name])) for name in self._dims if name in variables
+        )
+        if shapes not in self._axes:  # so that all simulations share the same dicts
+            self._axes[shapes] = _named_axes(dict(shapes), self._dims, self._coords)
         generated = {rv.name: variables.pop(rv.name) for rv in self._snapshot.model.observed_RVs}
         return {
             "variables": variables,
             "generated": generated,
             "var_attributes": self._var_attributes,
+            **self._axes[shapes],
         }
+
+    @cached_property
+    def _axes(self) -> dict[Any, dict[str, Any]]:
+        return {}
 
     @cached_property
     def _forward(self) -> "ForwardSampler":
@@ -89,6 +102,29 @@ class ForwardSampler:
                 "Give a CustomDist random= or dist=, or write a generator by hand."
             ) from error
         return {each.name: value for each, value in zip(self._outputs, values, strict=True)}
+
+
+def _named_axes(
+    shapes: Mapping[str, tuple[int, ...]],
+    dims: Mapping[str, tuple[str | None, ...]],
+    coords: Mapping[str, tuple[Any, ...]],
+) -> dict[str, Any]:
+    """Return a simulation's ``dims`` and ``coords``, or nothing if no axis has a name.
+
+    PyMC does not compare dims with shapes, so an axis of another length is left without a name.
+    """
+    lengths = {dim: len(values) for dim, values in coords.items()}
+    named = {}
+    for name, shape in shapes.items():
+        if len(dims[name]) == len(shape):
+            axes = tuple(
+                dim if dim and lengths.setdefault(dim, size) == size else None
+                for dim, size in zip(dims[name], shape, strict=True)
+            )
+            if any(axes):
+                named[name] = axes
+    used = {dim: coords[dim] for dim in coords if any(dim in axes for axes in named.values())}
+    return {"dims": named, "coords": used} if named else {}
 
 
 def _require_generative(model: Any) -> None:

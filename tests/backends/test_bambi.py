@@ -148,3 +148,18 @@ def test_the_model_density_matches_its_closed_form(backend):
     np.testing.assert_allclose(density(points), [exact])
     with pytest.raises(sbc.InputError, match="Only the response may differ"):
         backend.model_density(DATA.assign(x=0.0))
+
+
+def test_group_effects_are_labelled_by_level(backend):
+    made = sbc.generate_datasets(BambiGenerator(counts()), 2, seed=1)
+    labels = sbc.compute_sbc(made, backend, n_jobs=1).stats.set_index("variable")["label"]
+    assert set(labels["1|g[2]"]) == {"1|g[c]"}
+    assert set(labels["1|g_offset[0]"]) == {"1|g_offset[a]"}
+
+
+def test_both_intercepts_of_a_categorical_response_have_its_levels():
+    generator = BambiGenerator(bmb.Model("kind ~ x", DATA, family="categorical"))
+    made = sbc.generate_datasets(generator, 1, seed=1)
+    (levels,) = made.dims["Intercept"]
+    assert made.dims["Intercept_centered"] == made.dims["x"] == (levels,)
+    assert made.coords[levels] == ("v", "w")

@@ -143,6 +143,43 @@ def test_generator_options(model):
     assert generator.dquants is None
 
 
+def test_coords_label_the_results():
+    with pm.Model(coords={"county": ["Anoka", "Winona"], "unused": [1, 2]}) as model:
+        pm.Normal("y", pm.Normal("z", dims="county"), observed=[0, 0], dims="county")
+    made = sbc.generate_datasets(PyMCGenerator(model), 3, seed=1)
+    assert made.dims == {"z": ("county",), "y": ("county",)}
+    assert made.coords == {"county": ("Anoka", "Winona")}
+    results = sbc.compute_sbc(made, PyMCBackend(model, draws=250, tune=200), n_jobs=1)
+    assert list(results.stats["variable"].unique()) == ["z[0]", "z[1]", "log_lik"]
+    assert list(results.stats["label"].unique()) == ["z[Anoka]", "z[Winona]", "log_lik"]
+    assert list(results.to_arviz(0)["posterior"]["county"].values) == ["Anoka", "Winona"]
+
+
+def test_simulations_share_only_the_dims_and_coords_that_fit_them():
+    with pm.Model(coords={"pair": ["a", "b"], "row": range(6), "trio": list("uvw")}) as model:
+        model.add_coord("bare", length=4)
+        z = pm.Deterministic("z", pm.Normal("raw", shape=(2, 3)), dims=("pair", None))
+        w = pm.Normal("w", dims="bare")
+        pm.Deterministic("too_short", z[:, :2], dims=("pair", "trio"))
+        pm.Deterministic("part", w[:3], dims="bare")
+        pm.Deterministic("left_out", z[0], dims="trio")
+        total = pm.Deterministic("total", z.sum())
+        model.named_vars_to_dims["total"] = ("pair",)
+        observe(total + pm.Data("x", X, dims="row").sum())
+    generator = PyMCGenerator(model, deterministics=["z", "too_short", "part", "total"])
+    first, second = (generator.simulate(np.random.default_rng(seed)) for seed in (0, 1))
+    assert first["dims"] == {"z": ("pair", None), "w": ("bare",), "too_short": ("pair", None)}
+    assert first["coords"] == {"pair": ("a", "b")}
+    assert first["dims"] is second["dims"]
+    assert first["coords"] is second["coords"]
+    assert sbc.generate_datasets(generator, 2, seed=1).dims == first["dims"]
+
+
+def test_a_model_without_dims_gives_neither_dims_nor_coords():
+    generator = PyMCGenerator(model_of(lambda: observe(pm.Normal("m", shape=2))))
+    assert {"dims", "coords"}.isdisjoint(generator.simulate(np.random.default_rng(0)))
+
+
 def observe(mean, observed=(0.0, 1.0)):
     return pm.Normal("y", mean, observed=observed)
 
