@@ -83,7 +83,7 @@ def works(size, folder):
     distances = sbc.reference_distances(generator)
 
     def fresh():
-        return sbc.Results(data, results.stats, results.records, results.runs)
+        return sbc.Results(data, results.stats, results.array_stats, results.records, results.runs)
 
     return {
         "generate_datasets": lambda: sbc.generate_datasets(generator, size.simulations),

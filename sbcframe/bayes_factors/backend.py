@@ -21,7 +21,7 @@ from sbcframe.bayes_factors.variables import (
 )
 from sbcframe.concepts.backend import Backend, backend_name, implements, require_backend
 from sbcframe.concepts.datasets import Datasets
-from sbcframe.concepts.diagnostics import Diagnostic
+from sbcframe.concepts.diagnostics import Diagnostic, NumericDiagnostic
 from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.generator import generate_datasets
 from sbcframe.concepts.values import as_numbers, copied
@@ -30,7 +30,10 @@ from sbcframe.maths.arrays import Array
 from sbcframe.stages.capture import Log
 from sbcframe.stages.fit import diagnostics_of
 from sbcframe.stages.record import with_divergences
-from sbcframe.tables.diagnostics import DEFAULT_TYPES, DIVERGENCES
+from sbcframe.tables.convergence import BAD_RHAT
+from sbcframe.tables.diagnostics import DIVERGENCES
+
+_RHAT = NumericDiagnostic("R-hat", upper=BAD_RHAT, hint="Its chains disagree.")
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,7 @@ class BayesFactorBackend(Backend):
         for k, backend in enumerate(self.backends):
             if backend is None:
                 continue
-            own = {"max_rhat": DEFAULT_TYPES["max_rhat"], **backend.diagnostic_types}
+            own = {"max_rhat": _RHAT, **backend.diagnostic_types}
             if not backend.iid_draws:
                 own.setdefault("n_divergent", DIVERGENCES)
             for key, kind in prefixed(k, own).items():

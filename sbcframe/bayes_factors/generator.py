@@ -82,6 +82,7 @@ class MixtureGenerator(Generator):
             "var_attributes": schema.attributes,
             "dims": schema.dims,
             "coords": schema.coords,
+            "problem": made.problem,
         }
 
     def _simulate(self, k: int, rng: np.random.Generator) -> Example:
@@ -98,7 +99,7 @@ class MixtureGenerator(Generator):
         shapes = {name: value.shape for name, value in truth.items()}
         description = map(made.get, ("var_attributes", "dims", "coords"))
         schema = Schema.read(shapes, data, *description)
-        return Example(truth, data, schema, self.generators[k].dquants)
+        return Example(truth, data, schema, self.generators[k].dquants, made.get("problem"))
 
 
 def mix_datasets(

@@ -29,6 +29,7 @@ class Example:
     data: Any
     schema: Schema
     dquants: DerivedQuantities | None
+    problem: str | None = None
 
 
 class MixtureQuantities(DerivedQuantities):

@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from sbcframe.arguments import describe
-from sbcframe.bayes_factors.variables import MODEL, OWN_FIT, count_models, prefix
-from sbcframe.concepts.schema import HIDDEN, join_attributes, split_attributes
+from sbcframe.bayes_factors.variables import MODEL, OWN_FIT, count_models, owned_by, prefix
+from sbcframe.concepts.schema import HIDDEN, array_name, join_attributes, split_attributes
 from sbcframe.errors import InputError
+from sbcframe.maths.arrays import Array
 from sbcframe.results.results import Results
 from sbcframe.tables.check import assert_calibrated, check_calibration
 from sbcframe.tables.source import RunContext
@@ -67,12 +68,32 @@ def split_by_model(results: Results) -> dict[int, ModelResults]:
             **{c: own[c].str.removeprefix(prefix(k)) for c in own.filter(["variable", "label"])},
             attributes=own["attributes"].map({t: _unhidden(t) for t in own["attributes"].unique()}),
         )
-        # The other models' simulations are no part of this check, so they are not "left out".
-        context = dataclasses.replace(
-            results[is_true].context, n_left_out=results.context.n_left_out
-        )
-        parts[k] = ModelResults(own.reset_index(drop=True), context)
+        parts[k] = ModelResults(own.reset_index(drop=True), _context(results, k, is_true))
     return parts
+
+
+def _context(results: Results, k: int, is_true: Array) -> RunContext:
+    """Describe one model's part of a run, with ``sim_id`` still that of the whole."""
+    whole, own = results.context, f" of {prefix(k)}"
+    arrays = results.array_stats
+    arrays = arrays[is_true[arrays["sim_id"]] & arrays["variable"].str.contains(own, regex=False)]
+    diagnostics = results.backend_diagnostics.reindex(columns=[f"{prefix(k)}max_rhat"])
+    present = set(map(array_name, results.stats["variable"].unique()))
+    variables = owned_by(k, results.datasets.shapes)
+    return dataclasses.replace(
+        whole,
+        n_sims=int(is_true.sum()),
+        n_bad_fits=results[is_true].context.n_bad_fits,
+        absent=tuple(name for name in variables if prefix(k) + name not in present),
+        variables=frozenset(variables),
+        array_stats=arrays.assign(
+            variable=arrays["variable"].str.replace(own, " of ", regex=False)
+        ),
+        array_sizes=owned_by(k, whole.array_sizes),
+        divergent_shares=whole.divergent_shares * is_true,
+        inner_rhats=diagnostics.to_numpy(float)[:, 0] * is_true,
+        has_modes=lambda sim_id, name: None,
+    )
 
 
 def _unhidden(text: str) -> str:

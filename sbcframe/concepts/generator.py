@@ -48,7 +48,8 @@ class Generator(ABC):
         dict
             ``"variables"`` maps names to true values, and ``"generated"`` is the data: a dict or
             a DataFrame. ``"var_attributes"``, ``"dims"`` and ``"coords"`` are optional, and as in
-            `Datasets`.
+            `Datasets`. Data that cannot be fitted, such as counts that overflowed to ``inf``, come
+            with ``"problem"``: the text of an error, raised unless `RejectionGenerator` drops them.
         """
 
     def simulate_batch(self, rngs: Sequence[np.random.Generator]) -> Sequence[Mapping[str, Any]]:
@@ -125,6 +126,8 @@ def generate_datasets(
         made = _simulate(generator, indices, keys, generators)
         for index, simulation in zip(indices, made, strict=True):
             check_simulation(simulation, f"simulation {index}")
+            if problem := simulation.get("problem"):
+                raise InputError(f"Simulation {index} cannot be used. {problem}")
             truth = read_variables(simulation["variables"], f'"variables" of simulation {index}')
             shapes = {name: value.shape for name, value in truth.items()}
             if not truths:
@@ -202,7 +205,7 @@ def _as_list(made: object, n_sims: int) -> list[Any]:
 def check_simulation(simulation: object, which: str) -> None:
     """Refuse a simulation that is not a dict with the expected keys."""
     if isinstance(simulation, Mapping):
-        if {"variables", "generated"} == simulation.keys() - _OPTIONAL_KEYS:
+        if {"variables", "generated"} == simulation.keys() - {*_OPTIONAL_KEYS, "problem"}:
             return
         found = f"the keys {listing(simulation)}"
     else:

@@ -44,7 +44,8 @@ _ELEMENT = re.compile(r"(.+)\[\s*(\d+(?:\s*,\s*\d+)*)\s*\]", re.DOTALL)
 class Schema:
     """What is known about the variables, apart from their values.
 
-    `dims` and `coords` are as in ArviZ, and `dims` may name entries of the data too.
+    `dims` and `coords` are as in ArviZ, and `dims` and `attributes` may name entries of the
+    data too.
     """
 
     shapes: dict[str, Shape]
@@ -63,9 +64,8 @@ class Schema:
     ) -> Self:
         """Check attributes, dimensions and coordinates as a user wrote them."""
         named = _read_dims(dims, shapes, data_names)
-        schema = cls(
-            shapes, read_attributes(var_attributes, shapes), named, _read_coords(coords, named)
-        )
+        attributes = read_attributes(var_attributes, [*shapes, *data_names])
+        schema = cls(shapes, attributes, named, _read_coords(coords, named))
         sizes = {dim: (len(values), "coords") for dim, values in schema.coords.items()}
         for name in (name for name in named if name in shapes):
             for dim, size in zip(named[name], shapes[name], strict=True):
@@ -114,6 +114,14 @@ class Schema:
                 names = element_names(name, shape, index_base)
                 labels.update(zip(names, _labels(name, shape, axes, index_base), strict=True))
         return labels
+
+    def labels_at(self, name: str, shape: Shape, positions: Any, index_base: int) -> list[str]:
+        """Return the labels of some elements of an entry of the data, by their flat positions."""
+        if any(dim in self.coords for dim in self.dims_of(name, shape)):
+            labels = Schema({name: shape}, {}, self.dims, self.coords).labels(index_base)
+            return [*map(list(labels.values()).__getitem__, positions)]
+        indices = np.transpose(np.unravel_index(positions, shape)) + index_base
+        return [f"{name}[{','.join(map(str, index))}]" for index in indices.tolist()]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -8,6 +8,7 @@ from xxhash import xxh3_64_intdigest
 from sbcframe.maths.arrays import Array
 
 EXACT_MAX_RANK = 999
+LAST_BITS = 8 * float(np.finfo(float).eps)
 
 
 def thinned(draws: Array, thin: int, divisor: int) -> Array:
@@ -36,16 +37,28 @@ def side_autocorrelation(draws: Array) -> Array:
 def rank_among(truth: Array, draws: Array, uniforms: Array) -> Array:
     """Count the draws below each row's truth, breaking ties by `uniforms`.
 
-    NaN sorts below everything and ties only with NaN.
+    Numbers that differ in their last bits tie. NaN sorts below everything and ties only with NaN.
     """
-    below = np.count_nonzero(draws < truth[:, None], axis=1)
-    tied = np.count_nonzero(draws == truth[:, None], axis=1)
+    margin = np.where(np.abs(truth) < 1e14, LAST_BITS * np.abs(truth), 0)  # not between integers
+    below = np.count_nonzero(draws < (truth - margin)[:, None], axis=1)
+    tied = np.count_nonzero(draws <= (truth + margin)[:, None], axis=1) - below
     missing = np.count_nonzero(np.isnan(draws), axis=1)
     truth_missing = np.isnan(truth)
     below += np.where(truth_missing, 0, missing)
     tied += np.where(truth_missing, missing, 0)
     ranks: Array = below + np.floor(uniforms * (tied + 1))
     return ranks
+
+
+def distinct_ess(draws: Array) -> Array:
+    """Return each row's effective number of distinct values, by Kish's formula."""
+    ordered = np.sort(draws, axis=1)
+    is_new = np.ones(draws.shape, bool)
+    is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts = np.flatnonzero(is_new)
+    squares = np.bincount(starts // draws.shape[1], np.diff(starts, append=draws.size) ** 2)
+    ess: Array = draws.shape[1] ** 2 / squares
+    return ess
 
 
 def rank_from_cdf(low: Array, high: Array, uniforms: Array) -> Array:

@@ -1,5 +1,6 @@
 """How large a fault the uniformity test finds four times in five."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -13,11 +14,13 @@ _Z_80 = 0.8416  # the 80% quantile of a standard normal
 _LARGEST_SIZE = 12.0
 
 
+@functools.lru_cache
 def detectable_shift(n_sims: int, max_rank: int, level: float) -> float:
     """Return the bias, in posterior sds, that is found with about 80% power; infinity if none."""
     return _detectable("too high", lambda size: (size, 1.0), n_sims, max_rank, level)
 
 
+@functools.lru_cache
 def detectable_scale(n_sims: int, max_rank: int, level: float) -> tuple[float, float]:
     """Return the ratios of posterior sd to the right one that are found with about 80% power.
 

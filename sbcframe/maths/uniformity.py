@@ -17,6 +17,8 @@ from sbcframe.maths.scores import score_tests
 # Each test's share of the level. They add up to 1.
 WEIGHTS = {"gamma": 0.39, "too high": 0.09, "too low": 0.09, "too narrow": 0.3, "too wide": 0.13}
 _SMALLEST_P = 1e-300
+_JOINT_GRID = np.sinh(np.linspace(-4, 4, 81)) / 8
+_CLEAR_GAIN = 9.0  # in deviance: three standard errors
 
 # Gamma is rounded up to one of these, so that many variables share one exact computation. The
 # steps are 6% wherever a p-value can be under about 0.1.
@@ -131,3 +133,20 @@ def diagnose(counts: Array) -> list[str]:
     unexplained = deviance - explained - freedom - math.sqrt(2 * freedom)
     names = np.array(list(faults))[gains.argmax(axis=0)]
     return [str(name) for name in np.where(explained > unexplained, names, "other")]
+
+
+def second_fault(counts: Array, fault: str) -> str:
+    """Name a wrong width beside a shift, or the reverse, if one row clearly has both.
+
+    A shift alone changes the spread of the ranks too, so the two are fitted together.
+    """
+    edges = coarse_edges(len(counts) - 1, 16)
+    shifts, log_scales = np.meshgrid(_JOINT_GRID, _JOINT_GRID, indexing="ij")
+    log_chances = np.log(bin_probabilities(edges, shifts, np.exp(log_scales)))
+    fit = 2 * log_chances @ np.add.reduceat(counts, edges[:-1])
+    best, middle = np.unravel_index(fit.argmax(), fit.shape), len(_JOINT_GRID) // 2
+    if fault in ("too high", "too low"):
+        alone, other = fit[:, middle], "too wide" if log_scales[best] > 0 else "too narrow"
+    else:
+        alone, other = fit[middle], "too high" if shifts[best] > 0 else "too low"
+    return other if fit.max() > alone.max() + _CLEAR_GAIN else ""

@@ -19,7 +19,7 @@ from sbcframe.tables.binary import (
     binary_calibration_tests,
     binary_probabilities,
 )
-from sbcframe.tables.check import p_text
+from sbcframe.tables.explanations import p_text
 from sbcframe.tables.source import Selection
 
 if TYPE_CHECKING:

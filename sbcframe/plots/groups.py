@@ -1,5 +1,6 @@
 """Reading what a plot is given: one table or several, each with its verdict."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,9 @@ from sbcframe.maths.arrays import Array
 from sbcframe.plots.layout import Note
 from sbcframe.plots.options import Options
 from sbcframe.plots.style import Pen, outcome_colour
-from sbcframe.tables.check import check_calibration, p_text
+from sbcframe.plots.text import shortened
+from sbcframe.tables.check import check_calibration
+from sbcframe.tables.explanations import p_text
 from sbcframe.tables.rank_table import RankTable
 from sbcframe.tables.source import (
     Selection,
@@ -41,6 +44,7 @@ class Result:
     p_value: float = np.nan
     log_gamma: float = np.nan
     n_sims: int = 0
+    covariate: str = ""  # what its ranks depend on, if that alone fails it
 
     @property
     def order(self) -> tuple[int, float, float]:
@@ -54,8 +58,10 @@ class Result:
         if np.isnan(self.p_adjusted):
             return f"{self.outcome}: {'always ties' if self.n_sims else 'no ranks'}"
         shape = "not uniform" if self.diagnosis == "other" else self.diagnosis
-        if self.outcome == "inconclusive":
-            shape = f"{shape}, or autocorrelated" if shape else "ranks missing"
+        if self.covariate:
+            shape = f"depends on {shortened(self.covariate)}"
+        elif self.outcome == "inconclusive":
+            shape = f"{shape}, or the draws are to blame" if shape else "fits in doubt"
         word = "FAIL" if self.outcome == "fail" else self.outcome
         p = f"adj. p {p_text(self.p_adjusted)}".replace(" ", "\N{NO-BREAK SPACE}")
         return f"{word}: {shape}, {p}" if shape else f"{word}, {p}"
@@ -65,14 +71,22 @@ def results_by_variable(verdict: Verdict) -> dict[str, Result]:
     """Split a verdict into its variables' results."""
     columns = ["variable", "diagnosis", "p_adjusted", "p_value", "log_gamma", "n_sims"]
     rows = verdict.table[columns].itertuples(index=False, name=None)
-    return {name: Result(verdict.outcomes[name], *values) for name, *values in rows}
+    results = {name: Result(verdict.outcomes[name], *values) for name, *values in rows}
+    findings = verdict.findings
+    rejected = findings[~findings["ok"].to_numpy(bool) & (findings["covariate"] != "")]
+    for test in rejected.drop_duplicates("variable").itertuples():
+        if (result := results[test.variable]).outcome == "fail" and not result.diagnosis:
+            results[test.variable] = dataclasses.replace(
+                result, covariate=test.covariate, p_adjusted=test.p_adjusted
+            )
+    return results
 
 
 class Group:
     """The chosen rows of one table. `name` is empty unless tables are compared."""
 
     def __init__(self, name: str, x: Source, chosen: list[str], verdict: Any) -> None:
-        self.name, self.rows = name, choose_rows(x, (), chosen)
+        self.name, self.source, self.rows = name, x, choose_rows(x, (), chosen)
         self.labels = self.rows.labels
         self.positions = {variable: position for position, variable in enumerate(self.rows.names)}
         if verdict is None and self.rows.has(*RANK_COLUMNS):

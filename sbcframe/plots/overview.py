@@ -31,6 +31,7 @@ _PENS = {
     "FAIL, too high": Pen(style.RED, "", "^"),
     "FAIL, too low": Pen(style.RED, "", "v"),
     "FAIL, other": Pen(style.RED, "", "X"),
+    "FAIL, depends on a covariate": Pen(style.RED, "", "*"),
     "inconclusive": Pen(style.ORANGE, "", "P"),
     "pass": Pen(style.BLUE, "", "o"),
 }
@@ -77,7 +78,7 @@ def plot_overview(x: Sources, variables: Selection = None, **options: Unpack[Key
                 marks.points(where, log_p[chosen], np.array(chosen), _PENS[kind], size)
                 marks.points(what, shift[chosen], spread[chosen], _PENS[kind], size)
         _p_axis(where, group)
-        _name_axis(where, group.labels, canvas.panel_height())
+        _name_axis(where, group, canvas.panel_height())
         marks.level(what, 1)
         marks.upright(what, 0)
         what.update_datalim([(-0.25, 0.8), (0.25, 1.2)])
@@ -90,7 +91,8 @@ def _by_kind(group: Group) -> dict[str, list[int]]:
     results = [group.result(name) for name in group.rows.names]
     members = defaultdict(list)
     for position, result in sorted(enumerate(results), key=lambda pair: pair[1].order):
-        kind = f"FAIL, {result.diagnosis}" if result.outcome == "fail" else result.outcome
+        fault = result.diagnosis or "depends on a covariate"
+        kind = f"FAIL, {fault}" if result.outcome == "fail" else result.outcome
         members["not tested or drawn" if np.isnan(result.p_value) else kind].append(position)
     return members
 
@@ -133,21 +135,28 @@ def _shapes(group: Group) -> tuple[Array, Array]:
 def _p_axis(ax: Axes, group: Group) -> None:
     assert group.verdict is not None
     # Holm's method stops at the first p-value above this, so it parts rejected from kept.
-    cut = np.log10(group.verdict.alpha / max(group.verdict.table["ok"].sum(), 1))
+    cut = np.log10(
+        group.verdict.alpha * group.verdict.own_share / max(group.verdict.table["ok"].sum(), 1)
+    )
     marks.upright(ax, cut)
     marks.powers_of_ten(ax.xaxis)
     lowest = 1.05 * min(ax.dataLim.x0, cut - 0.5)
     ax.set_xlim(lowest, -0.03 * lowest)
 
 
-def _name_axis(ax: Axes, names: dict[str, str], height: float) -> None:
-    """Name each variable, or else each array that has room, on an axis `height` inches long."""
+def _name_axis(ax: Axes, group: Group, height: float) -> None:
+    """Name each variable, or else each array that has room, on an axis `height` inches long.
+
+    Those with a failure get their room first.
+    """
+    names = group.labels
     line = len(names) * line_height(SMALL) / height  # in variables
     labels = list(names.values()) if line <= 1 else [array_name(name) for name in names]
     lengths = [(label, len(list(run))) for label, run in itertools.groupby(labels)]
     starts = np.cumsum([0, *(length for _, length in lengths)])
     ticks: dict[float, str] = {}
-    for position in sorted(range(len(lengths)), key=lambda position: -lengths[position][1]):
+    failed = np.add.reduceat([group.result(name).outcome == "fail" for name in names], starts[:-1])
+    for position in sorted(range(len(lengths)), key=lambda i: (not failed[i], -lengths[i][1])):
         (label, length), start = lengths[position], starts[position] - 0.5
         if all(abs(start + length / 2 - taken) >= line for taken in ticks):
             ticks[start + length / 2] = shortened(label, 18)

@@ -30,7 +30,7 @@ class Image:
     width: int  # in CSS pixels
 
 
-def report_images(x: HasStats, verdict: Verdict) -> list[Image]:
+def report_images(x: HasStats, verdict: Verdict, covariates: Any) -> list[Image]:
     """Draw the worst variables, after an overview if some do not fit. Pyplot is not involved."""
     if not verdict.table["n_sims"].any():
         return []
@@ -40,6 +40,13 @@ def report_images(x: HasStats, verdict: Verdict) -> list[Image]:
     size = max(CELL_WIDTH * ncols, 6), 2.1 * nrows + 1.4
     options = {"verdict": verdict, "max_panels": n_panels, "ncols": ncols}
     images = [_image(title, plot, x, size, options) for title, plot in _PLOTS.items()]
+    findings = verdict.findings[verdict.findings["covariate"] != ""]
+    if len(findings):
+        worst = findings["variable"].unique()[:_COLUMNS].tolist()
+        options = {"verdict": verdict, "variables": worst, "covariates": covariates}
+        size = max(CELL_WIDTH * len(worst), 6), 3.8
+        image = _image("The strongest dependence of ranks", plots.plot_dependence, x, size, options)
+        images.insert(len(images) if findings["ok"].all() else 0, image)
     if len(verdict.table) > n_panels:
         overview = _image("All variables", plots.plot_overview, x, (11, 5), {"verdict": verdict})
         images.insert(0, overview)

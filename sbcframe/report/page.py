@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import pandas as pd
 
@@ -14,8 +14,8 @@ from sbcframe.arguments import describe, listing
 from sbcframe.errors import InputError
 from sbcframe.plots.groups import results_by_variable
 from sbcframe.report.images import report_images
-from sbcframe.tables.check import p_text
 from sbcframe.tables.diagnostics import Message, gist
+from sbcframe.tables.explanations import p_text
 from sbcframe.tables.verdict import Verdict
 
 _MOST_ROWS, _MOST_GROUPS, _LONGEST_GIST, _LONGEST_TEXT = 30, 10, 200, 4000
@@ -46,7 +46,7 @@ class Reportable(Protocol):
     @property
     def provenance(self) -> Mapping[str, str]: ...
 
-    def summary(self, alpha: float) -> HasVerdict: ...
+    def summary(self, alpha: float, **options: Any) -> HasVerdict: ...
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ class LogGroup:
     sim_ids: list[int]
 
 
-def write_report(x: Reportable, path: str | os.PathLike[str], alpha: float = 0.05) -> Path:
+def write_report(
+    x: Reportable, path: str | os.PathLike[str], alpha: float = 0.05, **options: Any
+) -> Path:
     """Write one HTML page that needs no network and runs no scripts.
 
     It holds the verdict, the worst variables with their plots, the diagnostics, errors and
@@ -71,6 +73,8 @@ def write_report(x: Reportable, path: str | os.PathLike[str], alpha: float = 0.0
         The file to write. It is replaced if it exists, and its folder is made if it does not.
     alpha : float, default 0.05
         The level of the verdict.
+    **options
+        As in `check_calibration`.
 
     Returns
     -------
@@ -84,7 +88,7 @@ def write_report(x: Reportable, path: str | os.PathLike[str], alpha: float = 0.0
         raise InputError(f'path must name a file, such as "report.html", not {path!r}.')
     if Path(path).suffix.lower() in (".pdf", ".png", ".svg", ".md", ".docx", ".txt"):
         raise InputError(f"A report is HTML, so end its name with .html, not {Path(path).suffix}.")
-    summary = x.summary(alpha)
+    summary = x.summary(alpha, **options)
     table = summary.verdict.table
     labels = table.get("label", table["variable"])
     results = dict(zip(labels, results_by_variable(summary.verdict).values(), strict=True))
@@ -100,7 +104,7 @@ def write_report(x: Reportable, path: str | os.PathLike[str], alpha: float = 0.0
         verdict=summary.verdict,
         messages=summary.messages,
         worst=sorted(results.items(), key=lambda pair: pair[1].order)[:_MOST_ROWS],
-        images=report_images(x, summary.verdict),
+        images=report_images(x, summary.verdict, options.get("covariates")),
         logs={"Errors": _grouped(x.errors), "Warnings": _grouped(x.warnings)},
         most_groups=_MOST_GROUPS,
         provenance=x.provenance,

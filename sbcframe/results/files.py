@@ -16,6 +16,7 @@ from sbcframe.results import encoding
 from sbcframe.results.refitting import kept_fit
 from sbcframe.results.run import Run
 from sbcframe.stages.record import Record
+from sbcframe.stages.statistics import assemble
 from sbcframe.storage.envelope import UnreadableError, seal, unseal
 from sbcframe.storage.fits import FitStore, decode_fit, encode_fit
 
@@ -27,6 +28,7 @@ def write_results(
     path: Path,
     datasets: Datasets,
     stats: pd.DataFrame,
+    array_stats: pd.DataFrame,
     records: Sequence[Record],
     runs: Sequence[Run],
     backend_diagnostics: pd.DataFrame,
@@ -42,6 +44,7 @@ def write_results(
     ]
     tables = {
         "stats": stats,
+        "array_stats": array_stats,
         "datasets": encoding.encode_datasets(datasets, left_out),
         "runs": [encoding.encode_run(run, datasets, backend_diagnostics) for run in numbers],
         "run_numbers": [numbers[run] for run in runs],
@@ -64,7 +67,9 @@ def write_results(
         warnings.warn(f"{message}: {listing(sorted(left_out))}.", SBCWarning, stacklevel=3)
 
 
-def read_results(path: Path) -> tuple[Datasets, pd.DataFrame, list[Record], list[Run]]:
+def read_results(
+    path: Path,
+) -> tuple[Datasets, pd.DataFrame, pd.DataFrame, list[Record], list[Run]]:
     """Read the whole of a results file."""
     try:
         with path.open("rb") as file:
@@ -77,7 +82,14 @@ def read_results(path: Path) -> tuple[Datasets, pd.DataFrame, list[Record], list
                 decode_fit(_read_entry(file, f"fits/{sim_id}"), record, datasets.schema.shapes)
                 record.status = status
                 store.keep(record)
-            return datasets, tables["stats"], records, [runs[n] for n in tables["run_numbers"]]
+            array_stats = tables.get("array_stats", assemble([])[1])  # format 1 has none
+            return (
+                datasets,
+                tables["stats"],
+                array_stats,
+                records,
+                [runs[n] for n in tables["run_numbers"]],
+            )
     except UnreadableError as error:
         raise InputError(f"{path} is damaged, or not a results file: {error}.") from error
 

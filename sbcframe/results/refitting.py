@@ -6,21 +6,25 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sbcframe.arguments import listing
 from sbcframe.concepts.backend import Backend, require_backend
 from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.derived import DerivedQuantities
+from sbcframe.concepts.schema import split_name
 from sbcframe.errors import FitError, InputError, SBCWarning
 from sbcframe.executor.executor import Executor
 from sbcframe.hashing import fingerprint
+from sbcframe.maths.convergence import convergence
 from sbcframe.results.run import Run
 from sbcframe.stages.capture import SILENT
 from sbcframe.stages.copies import private_copy
 from sbcframe.stages.pipeline import Pipeline
 from sbcframe.stages.record import Record, Status, Task
 from sbcframe.stages.statistics import assemble
+from sbcframe.tables.convergence import BAD_RHAT
 
 
 def refit(
@@ -60,13 +64,30 @@ def kept_fit(datasets: Datasets, sim_id: int, record: Record, run: Run) -> Recor
     return task[1]
 
 
+def has_modes(
+    datasets: Datasets, records: Sequence[Record], runs: Sequence[Run], sim_id: int, name: str
+) -> bool | None:
+    """Tell whether an element's chains each mix but disagree, or None without its draws."""
+    fit = runs[sim_id].store.load((datasets.simulation(sim_id), records[sim_id]))
+    array, index = split_name(name)
+    if fit is None or fit.draws is None or array not in fit.draws:
+        return None
+    base = runs[sim_id].settings.index_base
+    element: Any = (..., *(i - base for i in index))
+    chains = fit.draws[array][element]
+    if chains.ndim != 2:
+        return None
+    apart, (together, _, _) = convergence(chains[:, None])[0], convergence(chains[None])
+    return bool(np.median(apart) < BAD_RHAT < together[0])
+
+
 def recompute(
     datasets: Datasets,
     records: Sequence[Record],
     runs: Sequence[Run],
     dquants: DerivedQuantities | None,
     changes: dict[str, Any],
-) -> tuple[pd.DataFrame, list[Record], list[Run]]:
+) -> tuple[pd.DataFrame, pd.DataFrame, list[Record], list[Run]]:
     """Rank the kept draws again, with other quantities or settings."""
     changed = {run: _changed(run, dquants, changes) for run in dict.fromkeys(runs)}
     renewed, any_ranked = list(records), False
@@ -90,11 +111,11 @@ def recompute(
                 record.draws = records[simulation.sim_id].draws
     if fitted and not any_ranked:
         raise FitError(f"The derived quantities failed on every fit:\n{renewed[fitted[0]].error}")
-    return stats_table(renewed), renewed, [changed[run] for run in runs]
+    return *take_tables(renewed), renewed, [changed[run] for run in runs]
 
 
-def stats_table(records: Sequence[Record]) -> pd.DataFrame:
-    """Move the records' statistics into one table."""
+def take_tables(records: Sequence[Record]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Move the records' statistics into the stats table and that of the arrays."""
     rows = [record.rows for record in records]
     for record in records:
         record.rows = None

@@ -5,9 +5,9 @@ import itertools
 import operator
 import os
 from collections import Counter
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -18,15 +18,25 @@ from sbcframe.concepts.backend import Backend, require_backend
 from sbcframe.concepts.datasets import Datasets, bind_datasets, select_positions
 from sbcframe.concepts.derived import DerivedQuantities, parts_of
 from sbcframe.concepts.draws import Draws
+from sbcframe.concepts.schema import HIDDEN, array_name
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.report import write_report
 from sbcframe.results import files, refitting
 from sbcframe.results.run import Run, provenance
-from sbcframe.results.summary import Summary, absent_variables, log_messages, run_messages
+from sbcframe.results.summary import (
+    Summary,
+    absent_variables,
+    convergence_messages,
+    log_messages,
+    run_messages,
+)
 from sbcframe.stages.record import Record
+from sbcframe.stages.settings import thinning
 from sbcframe.tables import coverage, diagnostics, histories
 from sbcframe.tables.check import assert_calibrated, check_calibration
+from sbcframe.tables.convergence import BAD_RHAT
+from sbcframe.tables.covariates import DataCovariates
 from sbcframe.tables.diagnostics import Message
 from sbcframe.tables.source import RunContext
 from sbcframe.tables.verdict import Verdict
@@ -48,9 +58,14 @@ class Results:
     """
 
     def __init__(
-        self, datasets: Datasets, stats: pd.DataFrame, records: list[Record], runs: list[Run]
+        self,
+        datasets: Datasets,
+        stats: pd.DataFrame,
+        array_stats: pd.DataFrame,
+        records: list[Record],
+        runs: list[Run],
     ) -> None:
-        self.datasets, self.stats = datasets, stats
+        self.datasets, self.stats, self.array_stats = datasets, stats, array_stats
         self.records, self.runs = records, runs  # one of each per simulation, for sbcframe's use
         if "label" not in stats and (labels := datasets.schema.labels(self.index_base)):
             codes, names = pd.factorize(stats["variable"])
@@ -107,26 +122,35 @@ class Results:
         return RunContext(
             n_sims=len(self),
             n_left_out=sum(sizes[identity] - n for identity, n in present.items()),
-            n_bad_fits=int(self._judged[0].sum()),
-            thin_ranks=max((run.settings.thin_ranks for run in self._distinct_runs), default=1),
+            n_bad_fits=int(self._bad_fits.sum()),
+            thin_by_ess=all(run.settings.thin_by_ess for run in self._distinct_runs),
             stop_early=any(run.settings.stop_early for run in self._distinct_runs),
             absent=absent_variables(self.datasets, self.stats, self.index_base),
             stopped=any(run.stopped for run in self._distinct_runs),
+            unused_data=self._unused_data(),
+            variables=frozenset(self.datasets.shapes),
+            data=DataCovariates(self.datasets, self.index_base),
+            array_stats=self.array_stats,
+            array_sizes=Counter(map(array_name, self.stats["variable"].unique().tolist())),
+            divergent_shares=self._largest("n_divergent") / np.maximum(self._n_draws, 1),
+            inner_rhats=self._largest("max_rhat"),
+            has_modes=partial(refitting.has_modes, self.datasets, self.records, self.runs),
         )
 
     def check(self, alpha: float = 0.05, **options: Any) -> Verdict:
         """Return the verdict. See `check_calibration`, which also lists the options."""
         return check_calibration(self, alpha, **options)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the verdict, then the diagnostics with advice."""
+    def summary(self, alpha: float = 0.05, **options: Any) -> Summary:
+        """Return the verdict, with the options of `check`, then the diagnostics with advice."""
         messages = (
             *run_messages(self.records, self._distinct_runs),
             *map(Message, self.datasets.notes),
             *log_messages(self.errors, self.warnings),
+            *convergence_messages(self, self._n_draws, self._distinct_runs),
             *self._judged[1],
         )
-        return Summary(self.check(alpha), messages)
+        return Summary(self.check(alpha, **options), messages)
 
     def draws(self, sim_id: int) -> Draws:
         """Return the draws of all of one fit's variables, with its sampler statistics."""
@@ -148,29 +172,28 @@ class Results:
     def recompute(
         self,
         dquants: DerivedQuantities | None = None,
-        thin_ranks: int | None = None,
+        thin_ranks: int | Literal["auto"] | None = None,
         ensure_num_ranks_divisor: int | None = None,
     ) -> Self:
         """Return results with new statistics, from the kept draws.
 
         Given quantities replace the old ones, apart from the generator's defaults.
-        What is not given stays as it was.
+        What is not given stays as it was. ``thin_ranks="auto"`` thins further by the ESS.
         """
         parts_of(dquants)
-        rule = {"thin_ranks": thin_ranks, "ensure_num_ranks_divisor": ensure_num_ranks_divisor}
-        changes = {name: value for name, value in rule.items() if value is not None}
-        stats, records, runs = refitting.recompute(
-            self.datasets, self.records, self.runs, dquants, changes
-        )
+        changes = {} if thin_ranks is None else thinning(thin_ranks, None)
+        changes["ensure_num_ranks_divisor"] = ensure_num_ranks_divisor
+        changes = {name: value for name, value in changes.items() if value is not None}
+        parts = refitting.recompute(self.datasets, self.records, self.runs, dquants, changes)
         if any(run.lost_defaults for run in self._distinct_runs):
-            refitting.warn_of_dropped(self.stats, stats)
-        return type(self)(self.datasets, stats, records, runs)
+            refitting.warn_of_dropped(self.stats, parts[0])
+        return type(self)(self.datasets, *parts)
 
     def save(self, path: str | os.PathLike[str], draws: bool = True) -> None:
         """Write the results, with their draws unless told otherwise, to a file with no code."""
         files.write_results(
-            *(Path(path).expanduser(), self.datasets, self.stats, self.records, self.runs),
-            *(self.backend_diagnostics, draws),
+            *(Path(path).expanduser(), self.datasets, self.stats, self.array_stats),
+            *(self.records, self.runs, self.backend_diagnostics, draws),
         )
 
     @classmethod
@@ -199,14 +222,10 @@ class Results:
         positions = select_positions(index, len(self))
         renumbered = np.full(len(self), -1)
         renumbered[positions] = np.arange(len(positions))
-        sim_ids = renumbered[self.stats["sim_id"].to_numpy()]
-        rows = np.flatnonzero(sim_ids >= 0)
-        rows = rows[np.argsort(sim_ids[rows], kind="stable")]
-        stats = self.stats.take(rows).reset_index(drop=True)
-        stats["sim_id"] = sim_ids[rows]
+        tables = [_renumbered(table, renumbered) for table in (self.stats, self.array_stats)]
         records = [self.records[position] for position in positions.tolist()]
         runs = [self.runs[position] for position in positions.tolist()]
-        return type(self)(self.datasets[positions], stats, records, runs)
+        return type(self)(self.datasets[positions], tables[0], tables[1], records, runs)
 
     def __repr__(self) -> str:
         return repr(self.summary())
@@ -227,6 +246,7 @@ class Results:
     plot_coverage_diff = plots.plot_coverage_diff
     plot_sim_estimated = plots.plot_sim_estimated
     plot_contraction = plots.plot_contraction
+    plot_dependence = plots.plot_dependence
     plot_overview = plots.plot_overview
     plot_trace = plots.plot_trace
     plot_binary_calibration = plots.plot_binary_calibration
@@ -238,21 +258,50 @@ class Results:
         return list(dict.fromkeys(self.runs))
 
     @cached_property
+    def _n_draws(self) -> Array:
+        return np.array([record.n_draws for record in self.records], int)
+
+    @cached_property
+    def _bad_fits(self) -> Array:
+        bad: Array = self._judged[0] | (self.default_diagnostics["max_rhat"].to_numpy() > BAD_RHAT)
+        return bad
+
+    @cached_property
     def _judged(self) -> tuple[Array, list[Message]]:
-        """Which fits have bad diagnostics, and the findings worth showing."""
-        bad, found = diagnostics.judge(self.default_diagnostics, diagnostics.DEFAULT_TYPES)
+        """Which fits fail a check other than that of R-hat, and the findings worth showing."""
+        runs, types = self._distinct_runs, dict(diagnostics.DEFAULT_TYPES)
+        if all(run.settings.thin_by_ess for run in runs):
+            del types["min_ess_to_rank"]
+        bad, found = diagnostics.judge(self.default_diagnostics, types)
         messages = [message for message in found if not message.ok]
-        if not messages and not all(run.settings.iid_draws for run in self._distinct_runs):
-            messages = [Message("R-hat and ESS are fine in every fit.")]
-        types = {
-            key: kind for run in self._distinct_runs for key, kind in run.diagnostic_types.items()
-        }
         if any(record.diagnostics for record in self.records):
-            for key in self.backend_diagnostics.filter(regex=r"(^|\.)n_divergent$"):
-                types.setdefault(key, diagnostics.DIVERGENCES)
+            types = {key: kind for run in runs for key, kind in run.diagnostic_types.items()}
+            for key in self._backend_columns("n_divergent"):
+                types[key] = diagnostics.divergence_check(types.get(key), self._n_draws)
             bad_in_backend, found = diagnostics.judge(self.backend_diagnostics, types)
             bad, messages = bad | bad_in_backend, messages + found
         return bad, messages
+
+    def _backend_columns(self, key: str) -> list[str]:
+        """Return the diagnostics with this key, also those of a mixture's models."""
+        has_any = any(record.diagnostics for record in self.records)
+        table = self.backend_diagnostics if has_any else ()
+        return [name for name in table if name.rpartition(".")[2] == key]
+
+    def _unused_data(self) -> tuple[str, ...]:
+        if "unused_data" not in self._backend_columns("unused_data"):
+            return ()
+        texts = self.backend_diagnostics["unused_data"].dropna().astype(str).unique()
+        names = dict.fromkeys(name.strip() for text in texts for name in text.split(","))
+        attributes = self.datasets.var_attributes
+        return tuple(name for name in names if name and HIDDEN not in attributes.get(name, ()))
+
+    def _largest(self, key: str) -> Array:
+        largest = np.zeros(len(self))
+        for name in self._backend_columns(key):
+            values = pd.to_numeric(self.backend_diagnostics[name], errors="coerce")
+            largest = np.fmax(largest, values.to_numpy(float))
+        return largest
 
     def _record(self, sim_id: int) -> tuple[int, Record, Run]:
         if not -len(self) <= operator.index(sim_id) < len(self):
@@ -294,12 +343,28 @@ def bind_results(*parts: Results) -> Results:
             "call bind_datasets before compute_sbc, or give each run its own seed=; "
             "generate_datasets continues a batch with start=."
         )
-    offsets = itertools.accumulate(map(len, parts), initial=0)
-    tables = [
-        part.stats.assign(sim_id=part.stats["sim_id"] + offset)
-        for part, offset in zip(parts, offsets, strict=False)
-    ]
-    stats = pd.concat(tables, ignore_index=True)
+    offsets = list(itertools.accumulate(map(len, parts), initial=0))[:-1]
+    stats = _joined([part.stats for part in parts], offsets)
     if "label" in stats:  # some parts may lack it
         del stats["label"]
-    return Results(datasets, stats, records, [run for part in parts for run in part.runs])
+    array_stats = _joined([part.array_stats for part in parts], offsets)
+    runs = [run for part in parts for run in part.runs]
+    return Results(datasets, stats, array_stats, records, runs)
+
+
+def _joined(tables: list[pd.DataFrame], offsets: list[int]) -> pd.DataFrame:
+    joined = pd.concat(tables, ignore_index=True)
+    joined["sim_id"] = joined["sim_id"].to_numpy() + np.repeat(offsets, list(map(len, tables)))
+    return joined
+
+
+def _renumbered(table: pd.DataFrame, new_ids: Array) -> pd.DataFrame:
+    """Keep and reorder the rows of the simulations whose new ``sim_id`` is not negative."""
+    if table.empty:
+        return table
+    sim_ids = new_ids[table["sim_id"].to_numpy()]
+    rows = np.flatnonzero(sim_ids >= 0)
+    rows = rows[np.argsort(sim_ids[rows], kind="stable")]
+    table = table.take(rows)
+    table.index, table["sim_id"] = pd.RangeIndex(len(rows)), sim_ids[rows]
+    return table

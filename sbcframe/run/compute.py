@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from typing import Literal
 
 from sbcframe.concepts.backend import Backend, backend_name, check_members, require_backend
 from sbcframe.concepts.datasets import Datasets, require_datasets
@@ -13,7 +14,7 @@ from sbcframe.run.cache import Cache
 from sbcframe.run.loop import Loop
 from sbcframe.run.run_cache import RunCache
 from sbcframe.stages.copies import private_copy
-from sbcframe.stages.settings import MEMORY_BUDGET, Settings
+from sbcframe.stages.settings import MEMORY_BUDGET, Settings, thinning
 from sbcframe.storage.entries import Entries
 from sbcframe.storage.fits import FitStore
 from sbcframe.tables.diagnostics import Message
@@ -26,7 +27,7 @@ def compute_sbc(
     backend: Backend,
     *,
     dquants: DerivedQuantities | None = None,
-    thin_ranks: int | None = None,
+    thin_ranks: int | Literal["auto"] | None = None,
     ensure_num_ranks_divisor: int = 2,
     keep_fits: bool = True,
     cache: str | os.PathLike[str] | None = None,
@@ -51,8 +52,9 @@ def compute_sbc(
     backend : Backend
     dquants : DerivedQuantities, optional
         Ranked beside the variables and the generator's default quantities.
-    thin_ranks : int, optional
-        Keep every so-many-th draw of each chain for ranking. By default the backend's choice.
+    thin_ranks : int or "auto", optional
+        Keep every so-many-th draw of each chain for ranking. By default, and with "auto", that is
+        the backend's choice, and more where a variable's ESS in a fit is too low for it.
     ensure_num_ranks_divisor : int, default 2
         Drop the last draws until ``max_rank + 1`` is a multiple of this.
     keep_fits : bool, default True
@@ -108,7 +110,7 @@ def compute_sbc(
         backend=private_copy(backend),
         dquants=private_copy(dquants),
         iid_draws=backend.iid_draws,
-        thin_ranks=backend.default_thin_ranks if thin_ranks is None else thin_ranks,
+        **thinning(thin_ranks, backend.default_thin_ranks),
         ensure_num_ranks_divisor=ensure_num_ranks_divisor,
         index_base=index_base,
         seed=seed,

@@ -1,30 +1,36 @@
-"""Watching the evidence as simulations finish, to stop a run that is clearly broken."""
+"""Stopping a run as soon as its verdict, by the anytime-valid tests, would be a failure."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from sbcframe.concepts.schema import HIDDEN
-from sbcframe.maths.arrays import Array
 from sbcframe.maths.sequential import Evidence
+from sbcframe.results.results import Results
 from sbcframe.stages.record import Record
-from sbcframe.stages.statistics import Block, Elements
-from sbcframe.tables.autocorrelation import Mixing
+from sbcframe.stages.statistics import Block
 from sbcframe.tables.check import EARLY_STOP_ALPHA
+from sbcframe.tables.covariates import SEQUENTIAL_TEMPLATE
+from sbcframe.tables.rank_table import RankTable
+from sbcframe.tables.rejections import Rejections
+
+_GROWTH = 1.25  # of the simulations between regular looks
 
 
 class EarlyStop:
-    """Runs the anytime-valid test in ``sim_id`` order, whatever order the fits finish in."""
+    """Judges ever longer starts of a run, in ``sim_id`` order, whatever order the fits finish in.
 
-    def __init__(self) -> None:
+    `results_of` makes the results of the first so many simulations. A look at them takes a few
+    milliseconds, so between regular looks one is taken only when the running evidence against some
+    variable's own ranks could be enough.
+    """
+
+    def __init__(self, results_of: Callable[[int], Results]) -> None:
         self.stopped_after: int | None = None
-        self._n_seen = 0
+        self._results_of, self._n_seen, self._next_look = results_of, 0, 2 * SEQUENTIAL_TEMPLATE
         self._positions: dict[str, int] = {}
-        self._watch(0)
-
-    def _watch(self, n_variables: int) -> None:
-        self._evidence, self._well_mixed = Evidence(n_variables), Evidence(n_variables)
-        self._mixing = Mixing(n_variables)
+        self._evidence, self._limit = Evidence(0), EARLY_STOP_ALPHA
 
     def has_stopped(self, records: Sequence[Record]) -> bool:
         """Take in the records that have finished, up to the first that has not."""
@@ -33,38 +39,33 @@ class EarlyStop:
             if not (record.rows or record.error):
                 break
             self._n_seen += 1
-            if record.rows and self._rejects(*record.rows):
-                self.stopped_after = self._n_seen
+            if record.rows:
+                p_value = self._add(record.rows[0][0], record.rows[1])
+                if self._positions and (p_value <= self._limit or self._n_seen >= self._next_look):
+                    self._look(p_value)
         return self.stopped_after is not None
 
-    def _rejects(self, block: Block, row: int) -> bool:
-        variables = self._variables(block.elements)
-        use = (variables >= 0) & ~np.isnan(block.columns["rank"][row])
-        variables = variables[use]
-        unknown = np.full(len(variables), np.nan)
+    def _look(self, p_value: float) -> None:
+        results = self._results_of(self._n_seen)
+        found = Rejections(RankTable.of(results), results.context, EARLY_STOP_ALPHA, True)
+        if found:
+            self.stopped_after = self._n_seen
+        if self._n_seen >= self._next_look:
+            self._next_look = math.ceil(_GROWTH * self._n_seen)
+        # A rejection that was excused will be again, until the evidence is far stronger.
+        self._limit = (
+            p_value**_GROWTH if found.doubted.any() else EARLY_STOP_ALPHA * found.own_share
+        )
 
-        def column(name: str) -> Array:
-            return block.columns[name][row, use] if name in block.columns else unknown
-
-        rank, max_rank = column("rank").astype(int), column("max_rank")
-        mixed = ~self._mixing.add(variables, column)
-        self._evidence.add(variables, rank, max_rank)
-        self._well_mixed.add(variables[mixed], rank[mixed], max_rank[mixed])
-        limit = EARLY_STOP_ALPHA / max(len(self._positions), 1)
-        rejected = self._evidence.p_values() <= limit
-        if rejected.any():
-            robust, well_mixed = self._evidence.robust_p_values(), self._well_mixed.p_values()
-            rejected &= self._mixing.second_opinion(robust, well_mixed) <= limit
-        return bool(rejected.any())
-
-    def _variables(self, layout: Elements) -> Array:
-        """Return each label's position among the watched variables: those of the first fit."""
+    def _add(self, block: Block, row: int) -> float:
+        """Add a fit's ranks to the evidence, and return the smallest adjusted p-value."""
+        elements = block.elements
         if not self._positions:
-            shown = [
-                x
-                for x, tags in zip(layout.names, layout.attributes, strict=True)
-                if HIDDEN not in tags
-            ]
-            self._positions = {label: position for position, label in enumerate(shown)}
-            self._watch(len(shown))
-        return np.array([self._positions.get(label, -1) for label in layout.names])
+            shown = np.compress(~elements.have(HIDDEN), elements.names).tolist()
+            self._positions = {name: position for position, name in enumerate(shown)}
+            self._evidence = Evidence(len(shown))
+        variables = np.array([self._positions.get(name, -1) for name in elements.names])
+        rank, max_rank = block.columns["rank"][row], block.columns["max_rank"][row]
+        use = (variables >= 0) & ~np.isnan(rank)
+        self._evidence.add(variables[use], rank[use].astype(int), max_rank[use].astype(int))
+        return float(self._evidence.p_values().min(initial=1)) * len(self._positions)

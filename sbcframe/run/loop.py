@@ -10,13 +10,14 @@ from sbcframe.errors import FitError, InputError
 from sbcframe.executor.executor import Executor
 from sbcframe.executor.lanes import Lost
 from sbcframe.executor.pickling import TransferError
-from sbcframe.results.refitting import stats_table
+from sbcframe.results.refitting import take_tables
 from sbcframe.results.results import Results
 from sbcframe.results.run import Run
 from sbcframe.run.early_stop import EarlyStop
 from sbcframe.run.progress import Progress
 from sbcframe.stages.pipeline import Pipeline
 from sbcframe.stages.record import Record, Status, Task
+from sbcframe.stages.statistics import assemble
 from sbcframe.tables.diagnostics import Message
 
 _FAILURES_BEFORE_GIVING_UP = 10
@@ -32,7 +33,7 @@ class Loop:
         self._cache, self._backend = run.store.cache, require_backend(run.settings.backend)
         self._records = [Record(run.settings.stream(origin.key)) for origin in datasets.origins]
         self._cached: set[Key] = set()
-        self._early_stop = EarlyStop() if run.settings.stop_early else None
+        self._early_stop = EarlyStop(self._results_of) if run.settings.stop_early else None
         self._n_done = self._n_failed = 0
 
     def run(self) -> None:
@@ -73,7 +74,12 @@ class Loop:
         sim_ids = [i for i in range(run.n_sims) if self._records[i].status not in _UNFINISHED]
         records = [self._records[sim_id] for sim_id in sim_ids]
         datasets = datasets if len(records) == len(datasets) else datasets[sim_ids]
-        return Results(datasets, stats_table(records), records, [run] * len(records))
+        return Results(datasets, *take_tables(records), records, [run] * len(records))
+
+    def _results_of(self, n_sims: int) -> Results:
+        records = self._records[:n_sims]
+        tables = assemble([record.rows for record in records])
+        return Results(self._datasets[:n_sims], *tables, records, [self._run] * n_sims)
 
     def problems(self) -> list[str]:
         """Return what went wrong outside the fits, without changing the results."""

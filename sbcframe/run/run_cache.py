@@ -44,19 +44,22 @@ class RunCache:
 
     def load_results(self) -> Results | None:
         """Return the results of an identical earlier run, whose draws load when needed."""
-        stored = self._entries.get(self._key, peek=True)
+        stored = self._entries.get(self._key)
         if stored is None:
             return None
         run, records = self._run, decode_records(stored["records"], reused=True)
         run.stopped, run.n_sims = stored["stopped"], len(records)
         datasets = self._datasets[: run.n_sims] if run.stopped else self._datasets
-        return Results(datasets, stored["stats"], records, [run] * run.n_sims)
+        return Results(
+            datasets, stored["stats"], stored["array_stats"], records, [run] * run.n_sims
+        )
 
     def store_results(self, results: Results) -> None:
         """Store finished tables, unless a rerun has failed simulations to try again."""
         if not results.errors:
             stats = results.stats.drop(columns="label", errors="ignore")
-            tables = {"stats": stats, "records": encode_records(results.records)}
+            tables: dict[str, Any] = {"stats": stats, "array_stats": results.array_stats}
+            tables["records"] = encode_records(results.records)
             self._entries.put(self._key, tables | {"stopped": self._run.stopped})
 
     def register_backend(self) -> None:

@@ -21,8 +21,7 @@ from sbcframe.concepts.streams import Key, rng_for
 from sbcframe.concepts.values import as_numbers, copied, read_only
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
-
-_LAST_BITS = 8 * np.finfo(float).eps
+from sbcframe.maths.ranks import LAST_BITS
 
 
 def with_truth(draws: Draws, truth: Mapping[str, Array]) -> dict[str, Array]:
@@ -163,7 +162,7 @@ def _restore_ties(
             continue
         draws, truth = result[:-1].T, result[-1:].T  # transposed, so that row masks broadcast
         with np.errstate(invalid="ignore"):
-            close = np.abs(draws - truth) < _LAST_BITS * np.abs(truth)
+            close = np.abs(draws - truth) < LAST_BITS * np.abs(truth)
         broken = (same | (partly & close)) & (draws != truth) & ~np.isnan(truth)
         if broken.any():
             # A random quantity must not tie, and only a second call tells it from rounding.

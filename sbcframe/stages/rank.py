@@ -1,5 +1,6 @@
 """The second stage: from fits to their rows of the stats table."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
@@ -9,11 +10,12 @@ import numpy as np
 from sbcframe.concepts.schema import Attributes
 from sbcframe.concepts.streams import ImplicitGenerators
 from sbcframe.maths.arrays import Array
+from sbcframe.maths.rounding import tie_rounding
 from sbcframe.stages.capture import Capture
 from sbcframe.stages.quantities import Quantities, with_truth
 from sbcframe.stages.record import Record, Status, Task
 from sbcframe.stages.settings import Settings
-from sbcframe.stages.statistics import Block, Signature, elements_of, fit_statistics
+from sbcframe.stages.statistics import Signature, elements_of, fit_statistics
 
 _BLOCK_BYTES = 16 * 2**20
 
@@ -31,13 +33,15 @@ def rank(
     An exception in a quantity becomes the error of that task's record. After Ctrl-C, the fits that
     had been evaluated are still ranked.
     """
-    alike: dict[tuple[Signature, int, int], list[tuple[Record, list[Array]]]] = defaultdict(list)
+    alike: dict[tuple[Signature, int, int, int], list[tuple[Record, list[Array]]]] = defaultdict(
+        list
+    )
     nbytes = 0
 
     def rank_waiting() -> None:
         while alike:
-            (signature, n_chains, _), fits = alike.popitem()
-            _rank_alike(fits, signature, n_chains, settings)
+            kind, fits = alike.popitem()
+            _rank_alike(fits, *kind, settings)
 
     try:
         for simulation, record in tasks:
@@ -46,6 +50,7 @@ def rank(
             assert record.draws is not None
             try:
                 values, tags = with_truth(record.draws, simulation.truth), attributes
+                n_variables = len(values)
                 if quantities:
                     evaluate = partial(quantities.evaluate, values, simulation.data, record.stream)
                     derived, own_tags = generators.seeded_call(record.stream, "derived", evaluate)
@@ -56,9 +61,8 @@ def rank(
                 record.set_failed(error, capture.take())
                 continue
             record.rank_log = capture.take()
-            alike[signature, record.draws.n_chains, record.n_draws].append(
-                (record, [*values.values()])
-            )
+            kind = signature, n_variables, record.draws.n_chains, record.n_draws
+            alike[kind].append((record, [*values.values()]))
             if (nbytes := nbytes + 8 * record.n_draws * n_elements) > _BLOCK_BYTES:
                 rank_waiting()
                 nbytes = 0
@@ -67,11 +71,16 @@ def rank(
 
 
 def _rank_alike(
-    fits: list[tuple[Record, list[Array]]], signature: Signature, n_chains: int, settings: Settings
+    fits: list[tuple[Record, list[Array]]],
+    signature: Signature,
+    n_variables: int,
+    n_chains: int,
+    n_draws: int,
+    settings: Settings,
 ) -> None:
     """Rank fits whose arrays, each (draws + 1, *shape) with the truth last, have equal shapes."""
     records = [record for record, _ in fits]
-    elements, n_draws = elements_of(signature, settings.index_base), records[0].n_draws
+    elements = elements_of(signature, settings.index_base)
     truth = np.empty((len(fits), len(elements.names)))
     draws = np.empty((*truth.shape, n_draws))
     cdf = np.full((*truth.shape, 2), np.nan) if any(record.cdf for record in records) else None
@@ -85,8 +94,9 @@ def _rank_alike(
             for row, record in enumerate(records):
                 if record.cdf and name in record.cdf:
                     cdf[row, own] = record.cdf[name].reshape(-1, 2)
+    tie_rounding(truth, draws, sum(math.prod(shape) for _, shape, _ in signature[:n_variables]))
     keys = np.frombuffer(b"".join([record.stream[:8] for record in records]), "<u8")
     by_chain = draws.reshape(*truth.shape, n_chains, -1)
-    block = Block(elements, fit_statistics(truth, by_chain, cdf, keys, elements, settings))
+    blocks = fit_statistics(truth, by_chain, cdf, keys, elements, settings)
     for row, record in enumerate(records):
-        record.status, record.rows = Status.RANKED, (block, row)
+        record.status, record.rows = Status.RANKED, (blocks, row)

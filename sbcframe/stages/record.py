@@ -12,7 +12,7 @@ from sbcframe.concepts.streams import Key
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.stages.capture import SILENT, Log, error_text
-from sbcframe.stages.statistics import Block
+from sbcframe.stages.statistics import Place
 
 _OBJECT_OVERHEAD_BYTES = 800
 
@@ -41,7 +41,7 @@ class Record:
     fit_log: Log = SILENT
     rank_log: Log = SILENT
     reused: bool = False  # the fit came from the cache
-    rows: tuple[Block, int] | None = None  # its statistics, until the stats table has them
+    rows: Place | None = None  # its statistics, until the stats table has them
     input_error: str = ""  # the message of an InputError, which other simulations would repeat
     own_generators: frozenset[str] = frozenset()  # what the user's code drew from in place of rng
 

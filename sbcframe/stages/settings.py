@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from sbcframe.errors import InputError
 MEMORY_BUDGET = 512 * 2**20
 
 # With the backend and the quantities, these decide the numbers in the stats table.
-RANK_SETTINGS = ("thin_ranks", "ensure_num_ranks_divisor", "iid_draws", "index_base")
+RANK_SETTINGS = ("thin_ranks", "thin_by_ess", "ensure_num_ranks_divisor", "iid_draws", "index_base")
 _SMALLEST_COUNTS = {
     "thin_ranks": 1,
     "ensure_num_ranks_divisor": 1,
@@ -32,6 +33,7 @@ class Settings:
     dquants: DerivedQuantities | None = None
     iid_draws: bool = False
     thin_ranks: int = 1
+    thin_by_ess: bool = False  # thin further where that leaves dependent draws
     ensure_num_ranks_divisor: int = 2
     index_base: int = 0
     seed: int = 0
@@ -73,3 +75,9 @@ class Settings:
     def stream(self, key: Key) -> Key:
         """Return the root of the random streams of the simulation that has this key."""
         return derive(key, f"run {self.seed}")
+
+
+def thinning(thin_ranks: object, default: object) -> dict[str, Any]:
+    """Return the settings for a user's ``thin_ranks``, which may be None or "auto"."""
+    automatic = thin_ranks is None or (isinstance(thin_ranks, str) and thin_ranks == "auto")
+    return {"thin_ranks": default if automatic else thin_ranks, "thin_by_ess": automatic}

@@ -1,21 +1,30 @@
 """From draws and true values to the rows of the stats table."""
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from sbcframe.concepts.derived import name_clash
-from sbcframe.concepts.schema import INF_VALID, NA_VALID, Shape, element_names, join_attributes
+from sbcframe.concepts.schema import (
+    INF_VALID,
+    NA_VALID,
+    Shape,
+    array_name,
+    element_names,
+    join_attributes,
+)
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.convergence import convergence
 from sbcframe.maths.ranks import (
     EXACT_MAX_RANK,
+    distinct_ess,
     keyed_uniforms,
     rank_among,
     rank_from_cdf,
@@ -24,14 +33,19 @@ from sbcframe.maths.ranks import (
     thinned,
 )
 from sbcframe.maths.summaries import summarise
+from sbcframe.stages import arrays
 from sbcframe.stages.settings import Settings
+from sbcframe.tables.autocorrelation import has_low_ess, spacing_for
 from sbcframe.tables.source import CDF_COLUMNS
 
-_BEFORE_ATTRIBUTES = (
+_COLUMNS = (
     *("simulated_value", "rank", "z_score", "mean", "sd", "q5", "median", "q95"),
-    *("rhat", "ess_bulk", "ess_tail", "max_rank"),
+    *("rhat", "ess_bulk", "ess_tail", "max_rank", "attributes", "has_na"),
 )
-_OPTIONAL = ("thinned_autocorr", *CDF_COLUMNS)
+_TYPES = {"max_rank": int, "has_na": bool}
+_OPTIONAL = ("thinned_autocorr", *CDF_COLUMNS, "ess_distinct")
+_SHORTEST_CHAIN = 20  # whose ESS is worth going by
+_FEWEST_PARTICLES = 5  # fewer distinct draws are a point estimate
 
 Signature: TypeAlias = tuple[tuple[str, Shape, tuple[str, ...]], ...]  # names, shapes, attributes
 
@@ -43,6 +57,16 @@ class Elements:
     names: tuple[str, ...]
     attributes: tuple[tuple[str, ...], ...]
     tie_keys: Array  # these do not depend on index_base
+    arrays: tuple[slice, ...] = ()  # where those with several elements lie
+
+    @functools.cached_property
+    def array_statistics(self) -> "Elements":
+        """The statistics of the whole arrays, as the rows of a table of their own."""
+        pairs = [(kind, own.start) for own in self.arrays for kind in arrays.STATISTICS]
+        names = tuple(f"{kind} of {array_name(self.names[first])}" for kind, first in pairs)
+        return Elements(
+            names, tuple(self.attributes[first] for _, first in pairs), text_keys(names)
+        )
 
     def have(self, attribute: str) -> Array:
         """Mark the elements that have an attribute."""
@@ -55,7 +79,10 @@ def elements_of(signature: Signature, index_base: int) -> Elements:
     names: list[str] = []
     from_zero: list[str] = []
     attributes: list[tuple[str, ...]] = []
+    places = []
     for name, shape, tags in signature:
+        if math.prod(shape) > 1:
+            places.append(slice(len(names), len(names) + math.prod(shape)))
         names += element_names(name, shape, index_base)
         from_zero += element_names(name, shape)
         attributes += [tags] * (len(names) - len(attributes))
@@ -64,7 +91,7 @@ def elements_of(signature: Signature, index_base: int) -> Elements:
     name, uses = Counter(names).most_common(1)[0]
     if uses > 1:
         raise name_clash(name, "an array element and another variable or quantity")
-    return Elements(tuple(names), tuple(attributes), text_keys(from_zero))
+    return Elements(tuple(names), tuple(attributes), text_keys(from_zero), tuple(places))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +102,9 @@ class Block:
     columns: dict[str, Array]
 
 
+Place: TypeAlias = tuple[tuple[Block, Block], int]  # what `fit_statistics` returns, and a row
+
+
 def fit_statistics(
     truth: Array,
     draws: Array,
@@ -82,38 +112,103 @@ def fit_statistics(
     keys: Array,
     elements: Elements,
     settings: Settings,
-) -> dict[str, Array]:
-    """Compute the columns for many fits at once.
+) -> tuple[Block, Block]:
+    """Compute the statistics of many fits at once: of their elements, and of their whole arrays.
 
     `truth` is (fits, elements), `draws` (fits, elements, chains, draws), `cdf` (fits, elements, 2)
     with NaN where it is unknown, and `keys` has one integer per fit for breaking ties.
     """
-    shape = truth.shape
-    truth, draws = truth.ravel(), draws.reshape(truth.size, *draws.shape[2:])
-    joined = draws.reshape(truth.size, -1)
+    shape, true, chains = truth.shape, truth.ravel(), draws.reshape(truth.size, *draws.shape[2:])
+    joined = chains.reshape(truth.size, -1)
     na_valid = np.tile(elements.have(NA_VALID), shape[0])
-    has_na = np.isnan(truth) | np.isnan(joined).any(axis=1)
-    uniforms = keyed_uniforms(keys[:, None], elements.tie_keys).ravel()
-    kept = thinned(draws, settings.thin_ranks, settings.ensure_num_ranks_divisor)
-    columns = summarise(joined, na_valid)
-    columns["rank"] = np.where(has_na & ~na_valid, np.nan, rank_among(truth, kept, uniforms))
-    columns["max_rank"] = np.full(truth.size, kept.shape[1])
+    has_na = np.isnan(true) | np.isnan(joined).any(axis=1)
+    columns = summarise(joined, na_valid) | {"simulated_value": true, "has_na": has_na}
     with np.errstate(all="ignore"):
-        columns["z_score"] = (truth - columns["mean"]) / columns["sd"]
+        columns["z_score"] = (true - columns["mean"]) / columns["sd"]
     if settings.iid_draws:
         columns["rhat"] = np.ones(truth.size)
         columns["ess_bulk"] = columns["ess_tail"] = np.full(truth.size, float(joined.shape[1]))
     else:
-        finite = _made_finite(draws, na_valid, np.tile(elements.have(INF_VALID), shape[0]))
+        finite = _made_finite(chains, na_valid, np.tile(elements.have(INF_VALID), shape[0]))
         columns["rhat"], columns["ess_bulk"], columns["ess_tail"] = convergence(finite)
-        columns["thinned_autocorr"] = side_autocorrelation(kept)
+    uniforms = keyed_uniforms(keys[:, None], elements.tie_keys).ravel()
+    spacings = _spacings(chains, columns["ess_bulk"], columns["ess_tail"], settings)
+    columns |= _ranks(true, chains, spacings if settings.thin_by_ess else None, uniforms, settings)
+    columns["rank"][has_na & ~na_valid] = np.nan
+    columns |= _duplicates(true, joined, columns["max_rank"])
     if cdf is not None:
         low, high = columns["cdf_low"], columns["cdf_high"] = cdf.reshape(-1, 2).T
-        exact = ~np.isnan(low) & ~np.isnan(truth)
+        exact = ~np.isnan(low) & ~np.isnan(true)
         columns["rank"][exact] = rank_from_cdf(low, high, uniforms)[exact]
         columns["max_rank"][exact] = EXACT_MAX_RANK
-    columns |= {"simulated_value": truth, "has_na": has_na}
-    return {name: column.reshape(shape) for name, column in columns.items()}
+    block = Block(elements, {name: column.reshape(shape) for name, column in columns.items()})
+    return block, _array_block(truth, draws, keys, block, spacings.reshape(shape))
+
+
+def _spacings(chains: Array, bulk: Array, tail: Array, settings: Settings) -> Array:
+    """Return each row's thinning: the settings', or more where its ESS is too low for that."""
+    spacings = np.full(len(chains), settings.thin_ranks)
+    max_rank = thinned(chains[:1], settings.thin_ranks, settings.ensure_num_ranks_divisor).shape[1]
+    if chains.shape[2] >= _SHORTEST_CHAIN and (low := has_low_ess(max_rank, bulk, tail)).any():
+        needed = spacing_for(np.fmin(bulk, tail)[low], *chains.shape[1:])
+        spacings[low] = np.maximum(needed, settings.thin_ranks)
+    return spacings
+
+
+def _ranks(
+    truth: Array, chains: Array, spacings: Array | None, uniforms: Array, settings: Settings
+) -> dict[str, Array]:
+    names = ["rank", "max_rank", *([] if settings.iid_draws else ["thinned_autocorr"])]
+    found = np.empty((len(names), len(truth)))
+    usual = settings.thin_ranks
+    further = [] if spacings is None else np.unique(spacings[spacings > usual]).tolist()
+    for spacing in [usual, *further]:
+        rows = slice(None) if spacing == usual else spacings == spacing
+        # Thinning further keeps each chain's last draw, which is the furthest from its start.
+        start = 0 if spacing == usual else (chains.shape[2] - 1) % spacing
+        kept = thinned(chains[rows, :, start:], spacing, settings.ensure_num_ranks_divisor)
+        found[0, rows], found[1, rows] = (
+            rank_among(truth[rows], kept, uniforms[rows]),
+            kept.shape[1],
+        )
+        if not settings.iid_draws:
+            found[2, rows] = side_autocorrelation(kept)
+    return dict(zip(names, found, strict=True))
+
+
+def _duplicates(truth: Array, draws: Array, max_rank: Array) -> dict[str, Array]:
+    """Count the distinct draws where a continuous variable has too few of them for its ranks."""
+    # Among this many draws, about ten pairs are equal if there are too few distinct ones.
+    n_sampled = int(4 * math.sqrt(max_rank.max()))
+    sampled = np.sort(draws[:, keyed_uniforms(np.arange(draws.shape[1])).argsort()[:n_sampled]])
+    rows = np.flatnonzero((sampled[:, 1:] == sampled[:, :-1]).any(axis=1))
+    own = draws[rows]
+    rows = rows[(own != truth[rows, None]).all(axis=1) & (own != np.rint(own)).any(axis=1)]
+    if not rows.size:
+        return {}
+    ess = np.full(len(truth), np.nan)
+    ess[rows] = distinct_ess(draws[rows])
+    low = has_low_ess(max_rank, ess, np.inf) & (ess >= _FEWEST_PARTICLES)
+    return {"ess_distinct": np.where(low, ess, np.nan)} if low.any() else {}
+
+
+def _array_block(truth: Array, draws: Array, keys: Array, block: Block, spacings: Array) -> Block:
+    """Rank the statistics of each array, which are always thinned by its elements' ESS."""
+    statistics = block.elements.array_statistics
+    uniforms = keyed_uniforms(keys[:, None], statistics.tie_keys)
+    uniforms = uniforms.reshape(len(keys), -1, len(arrays.STATISTICS))
+    found = [np.empty((len(arrays.COLUMNS), len(keys), 0))]
+    for position, own in enumerate(block.elements.arrays):
+        mixing = None
+        if "thinned_autocorr" in block.columns:
+            mixing = block.columns["thinned_autocorr"][:, own], block.columns["ess_bulk"][:, own]
+        spacing = spacings[:, own].max(axis=1)
+        found.append(
+            arrays.array_ranks(truth[:, own], draws[:, own], spacing, mixing, uniforms[:, position])
+        )
+        if "ess_distinct" in block.columns:  # such draws would need an allowance of their own
+            found[-1][0, ~np.isnan(block.columns["ess_distinct"][:, own]).all(axis=1)] = np.nan
+    return Block(statistics, dict(zip(arrays.COLUMNS, np.concatenate(found, axis=2), strict=True)))
 
 
 def _made_finite(draws: Array, na_valid: Array, inf_valid: Array) -> Array:
@@ -131,51 +226,56 @@ def _made_finite(draws: Array, na_valid: Array, inf_valid: Array) -> Array:
     return draws
 
 
-def assemble(rows: Sequence[tuple[Block, int] | None]) -> pd.DataFrame:
-    """Make the stats table from each simulation's place in a block, or None if it failed."""
-    places: dict[Block, list[tuple[int, int]]] = {}
+def assemble(rows: Sequence[Place | None]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Make the stats table, and that of the arrays, from each simulation's place if it has one."""
+    places: dict[tuple[Block, Block], list[tuple[int, int]]] = {}
     for sim_id, found in enumerate(rows):
         if found:
             places.setdefault(found[0], []).append((sim_id, found[1]))
+    blocks, array_blocks = (
+        {pair[k]: np.array(at).T for pair, at in places.items()} for k in (0, 1)
+    )
+    optional = [name for name in _OPTIONAL if any(name in block.columns for block in blocks)]
+    return _table(blocks, (*_COLUMNS, *optional)), _table(
+        array_blocks, (*arrays.COLUMNS, "attributes")
+    )
+
+
+def _table(places: dict[Block, Array], columns: Sequence[str]) -> pd.DataFrame:
+    """Join blocks, given the ``sim_id`` and the row in its block of each simulation."""
     names: list[str] = []
     attributes: list[str] = []
     codes_of: dict[object, Array] = {}
     id_parts, code_parts, fits = [], [], {}
-    for block, pairs in places.items():
+    for block, (own_ids, own_fits) in places.items():
         elements = block.elements.names, block.elements.attributes
         if elements not in codes_of:
             codes_of[elements] = len(names) + np.arange(len(block.elements.names))
             names += block.elements.names
             attributes += map(join_attributes, block.elements.attributes)
-        own_ids, own_fits = np.array(pairs).T
         is_whole = np.array_equal(own_fits, np.arange(len(block.columns["rank"])))
         fits[block] = slice(None) if is_whole else own_fits
         id_parts.append(np.repeat(own_ids, len(block.elements.names)))
-        code_parts.append(np.tile(codes_of[elements], len(pairs)))
+        code_parts.append(np.tile(codes_of[elements], len(own_ids)))
     sim_ids = _joined(id_parts, np.int64)
     order = slice(None) if (np.diff(sim_ids) >= 0).all() else np.argsort(sim_ids, kind="stable")
     codes = _joined(code_parts, np.int64)[order]
 
-    def column(name: str, dtype: type = float) -> Array:
+    def column(name: str) -> Any:
+        if name == "attributes":
+            return pd.Index(attributes, dtype=str).take(codes)
         parts = [
             b.columns.get(name, np.broadcast_to(np.nan, b.columns["rank"].shape))[chosen]
             for b, chosen in fits.items()
         ]
-        return _joined(parts, dtype)[order]
+        return _joined(parts, _TYPES.get(name, float))[order]
 
     table = {"sim_id": sim_ids[order], "variable": pd.Index(names, dtype=str).take(codes)}
-    table |= {
-        name: column(name, int if name == "max_rank" else float) for name in _BEFORE_ATTRIBUTES
-    }
-    table |= {
-        "attributes": pd.Index(attributes, dtype=str).take(codes),
-        "has_na": column("has_na", bool),
-    }
-    table |= {name: column(name) for name in _OPTIONAL if any(name in b.columns for b in fits)}
+    table |= {name: column(name) for name in columns}
     if not np.isnan(table["rank"]).any():
         table["rank"] = table["rank"].astype(np.int64)
     return pd.DataFrame(table, copy=False)
 
 
 def _joined(parts: list[Array], dtype: type) -> Array:
-    return np.concatenate([np.empty(0, dtype), *parts], axis=None)
+    return np.concatenate([np.empty(0, dtype), *parts], axis=None, dtype=dtype, casting="unsafe")

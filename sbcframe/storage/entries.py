@@ -4,7 +4,6 @@ import re
 import sqlite3
 import threading
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -46,6 +45,7 @@ class Entries:
         self.problems: dict[str, None] = {}
         self._database: Any = None
         self._lock = threading.RLock()
+        self._holder: int | None = None  # the thread whose connection stays open between calls
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except (FileExistsError, NotADirectoryError, PermissionError) as error:
@@ -59,21 +59,20 @@ class Entries:
         return Entries, (self.folder,)
 
     def __enter__(self) -> Self:
+        self._holder = threading.get_ident()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._holder = None
         self.close()
 
     def __contains__(self, key: str) -> bool:
         return self._attempt(lambda database: key in database, False)
 
-    def get(self, key: str, peek: bool = False) -> Any:
-        """Return the value under a key, or None. With `peek`, do not open diskcache for it."""
+    def get(self, key: str) -> Any:
+        """Return the value under a key, or None."""
         try:
-            if peek:
-                data = self._peek(key)
-            else:
-                data = self._attempt(lambda database: database.get(key, retry=True), None)
+            data = self._attempt(lambda database: database.get(key, retry=True), None)
             return None if data is None else unseal(key, data)
         except UnreadableError as error:
             note = f"Cache entries were damaged ({error}), so their work was done again."
@@ -110,17 +109,6 @@ class Entries:
             if database is not None:
                 database.close()
 
-    def _peek(self, key: str) -> Any:
-        # Opening diskcache rewrites its settings, which would double the time of a cached rerun.
-        query = "SELECT mode, filename, value FROM Cache WHERE key = ? AND raw = 1"
-        address = f"{(self.folder / DBNAME).as_uri()}?mode=rw"
-        try:
-            with closing(sqlite3.connect(address, uri=True)) as connection:
-                row = connection.execute(query, [key]).fetchone()
-        except sqlite3.Error:  # no database yet, or a fault that opening it will report
-            return None
-        return row and _BytesOnly(str(self.folder)).fetch(row[0], row[1], row[2], read=False)
-
     def _attempt(self, action: Callable[[Any], T], otherwise: T, may_renew: bool = True) -> T:
         with self._lock:
             try:
@@ -135,6 +123,9 @@ class Entries:
                     return self._attempt(action, otherwise, may_renew=False)
                 self._note_failure(error)
                 return otherwise
+            finally:  # each thread has a connection of its own, which no other can close
+                if self._database is not None and self._holder != threading.get_ident():
+                    self._database.close()
 
     def _set_aside(self, damage: Exception) -> bool:
         self.close()

@@ -1,109 +1,97 @@
-"""Telling a wrong posterior from ranks that autocorrelation alone has bent."""
+"""How far dependence between draws can bend the ranks of a correct sampler.
 
-import itertools
-import math
-from collections.abc import Callable
+A fit's *bend* bounds the distance of its rank's distribution from uniform, as the root of the
+chi-squared divergence. Over n fits it can shift any test's z-value by about ``sqrt(n)`` times that.
+"""
 
 import numpy as np
-import pandas as pd
 
-from sbcframe.arguments import listing
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.ranks import EXACT_MAX_RANK
 from sbcframe.tables.source import Rows
 
 _BULK_ESS_PER_RANK = 0.8
 _TAIL_ESS_PER_RANK = 0.5
-# Up to this value of autocorrelation * sqrt(simulations) / max_rank, simulated AR(1) chains kept
-# the false alarm rate at its level.
-_HARMLESS_BEND = 0.06
-_ROBUST_SHARE = 0.2
+_ESS_PER_THINNED_DRAW = 2
+_PHANTOM_ESS = 3  # what the estimate gives a chain that has not moved far at all
 
-_FEWEST_USEFUL_DRAWS = 10
-_UNMIXED_RHAT = 1.5
-_NEGLIGIBLE_AUTOCORRELATION = 0.01
+_SLOW_PART = 0.5  # a slow drift that thinning leaves, in units of one over the ESS
+_MANY_RANKS = 20
+_HARMLESS_SHIFT = 0.25
 
 
-def has_low_ess(max_rank: Array, bulk: Array, tail: Array | float) -> Array:
+def has_low_ess(max_rank: Array | int, bulk: Array, tail: Array | float) -> Array:
     """Mark the fits whose draws are too autocorrelated for their ranks."""
     return (bulk < _BULK_ESS_PER_RANK * max_rank) | (tail < _TAIL_ESS_PER_RANK * max_rank)
 
 
+def spacing_for(ess: Array, n_chains: int, n_draws: int) -> Array:
+    """Return the thinning that leaves nearly independent draws, or one from each chain.
+
+    Spacings come from a short ladder, so that few grids of ranks arise. They are odd, since an
+    even one makes an antithetic chain sticky.
+    """
+    n_useful = np.maximum((ess - _PHANTOM_ESS * n_chains) / _ESS_PER_THINNED_DRAW, 1e-3)
+    rung = 2 ** (np.ceil(2 * np.log2(n_chains * n_draws / n_useful)) / 2)
+    spacing: Array = np.minimum(np.rint(rung).astype(np.int64) | 1, n_draws)
+    return spacing
+
+
+def bend_of_spread(autocorrelation: Array, ess: Array, max_rank: Array) -> Array:
+    """Return the bend in the spread of an array, given (fits, elements) of its mixing.
+
+    Dependent draws lie a little closer to their mean than the truth does, in every element alike.
+    """
+    per_element = 6 * autocorrelation / max_rank[:, None] + _SLOW_PART / ess
+    bend: Array = np.nansum(per_element, axis=1) / np.sqrt(2 * ess.shape[1])
+    return bend
+
+
 class Mixing:
-    """A running account of how autocorrelated the draws behind each variable's ranks are."""
+    """What a stats table says about the dependence between each variable's ranked draws.
 
-    def __init__(self, n_variables: int) -> None:
-        self._n_low, self._n_mixed, self._bend = np.zeros((3, n_variables))
+    Attributes
+    ----------
+    ess : ndarray
+        For each row: its draws' effective number, or NaN if it is unknown.
+    is_low : ndarray
+        For each row: whether that is too low for its ``max_rank``.
+    has_duplicates : ndarray
+        For each variable: whether its draws repeat a few values, which the truth never equals.
+    shift : ndarray
+        For each variable: how far all this could shift a test's z-value; 0 if harmlessly.
+    """
 
-    def add(self, variables: Array, column: Callable[[str], Array]) -> Array:
-        """Take in rows of the stats table by column, and mark those whose ESS is too low."""
-        max_rank, bulk = column("max_rank"), column("ess_bulk")
-        exact = ~np.isnan(column("cdf_low")) & (max_rank == EXACT_MAX_RANK)
-        low: Array = has_low_ess(max_rank, bulk, column("ess_tail")) & ~exact
-        mixed = exact | (~low & ~np.isnan(bulk))
-        bend = np.where(mixed & ~exact, column("thinned_autocorr") / max_rank, 0)
-        for total, values in (self._n_low, low), (self._n_mixed, mixed), (self._bend, bend):
-            total += np.bincount(variables, np.where(np.isnan(values), 0, values), len(total))
-        return low
+    def __init__(self, rows: Rows) -> None:
+        max_rank, bulk, tail = map(rows.known, ("max_rank", "ess_bulk", "ess_tail"))
+        from_draws = ~np.isnan(rows.known("rank"))
+        from_draws &= np.isnan(rows.known("cdf_low")) | (max_rank != EXACT_MAX_RANK)
+        self.is_low, distinct = has_low_ess(max_rank, bulk, tail), rows.known("ess_distinct")
+        n_sims = np.maximum(rows.count(from_draws), 1)
+        self.has_duplicates = rows.count(~np.isnan(distinct) & ~self.is_low) > n_sims / 2
+        distinct = np.where(self.has_duplicates[rows.codes], distinct, np.nan)
+        self.is_low = (self.is_low | ~np.isnan(distinct)) & from_draws
+        self.ess = np.fmin(bulk, distinct)
 
-    @property
-    def sticky(self) -> Array:
-        """Mark the variables with a low ESS in most fits, or a little dependence that adds up."""
-        adds_up = np.abs(self._bend) > _HARMLESS_BEND * np.sqrt(self._n_mixed)
-        marked: Array = (self._n_low > self._n_mixed) | adds_up
-        return marked
+        def total(values: Array, mask: Array) -> Array:
+            mask = mask & np.isfinite(values)
+            return np.bincount(rows.codes[mask], values[mask], len(rows.names)).astype(float)
 
-    @property
-    def affected(self) -> Array:
-        """Mark the variables whose ranks autocorrelation could have bent."""
-        marked: Array = self.sticky | (self._n_low > 0)
-        return marked
-
-    def second_opinion(self, robust: Array, well_mixed: Array) -> Array:
-        """Return p-values that autocorrelation cannot explain, or 0 where it is no concern.
-
-        For a sticky variable only the robust test counts. If a minority of fits have a low ESS,
-        that test shares the level with the usual one on the `well_mixed` others.
-        """
-        shared = np.fmin(robust / _ROBUST_SHARE, well_mixed / (1 - _ROBUST_SHARE))
-        return np.where(self.sticky, robust, np.where(self.affected, shared, 0))
-
-
-def mixing_of(rows: Rows) -> tuple[Mixing, Array]:
-    """Return the account of a table, and the mask of its rows whose ESS is too low."""
-    mixing, unknown = Mixing(len(rows.names)), np.full(len(rows.codes), np.nan)
-    low = mixing.add(rows.codes, lambda name: rows.numbers(name) if rows.has(name) else unknown)
-    return mixing, low
+        worst, n_ranks = np.fmin(self.ess, tail).clip(2), max_rank + 1
+        bend = total(np.sqrt(2 * n_ranks) * (1 / worst - 1 / n_ranks).clip(0), self.is_low)
+        if rows.has("thinned_autocorr"):
+            mixed = from_draws & ~self.is_low
+            # Both are odd functions, so the noise in each fit's estimate cancels over the fits.
+            side = np.pi / 2 * rows.known("thinned_autocorr")
+            correlation = np.sin(side.clip(-1.35, 1.35))
+            excess = np.where(max_rank < _MANY_RANKS, side, correlation / (1 - np.abs(correlation)))
+            bend += np.abs(total(4 * excess / (max_rank + 5), mixed))
+            bend += total(_SLOW_PART / worst.clip(6), mixed) + np.abs(total(rows.known("bend"), mixed))
+        self.shift: Array = (bend / np.sqrt(n_sims) - _HARMLESS_SHIFT).clip(0)
 
 
-def thinning_advice(rows: Rows, doubted: Array, thin_ranks: int | None) -> str:
-    """Say how to settle rejections that autocorrelation could explain."""
-    names = listing(itertools.compress(rows.labels.values(), doubted), 5)
-    rows = rows.take(doubted[rows.codes])
-    mixing, low = mixing_of(rows)
-    rows = rows.take(low | mixing.sticky[rows.codes])
-    columns = ["max_rank", "ess_bulk", "ess_tail", "rhat", "thinned_autocorr"]
-    groups = rows.stats.reindex(columns=columns).astype(float).groupby(rows.codes)
-    medians = groups.median()
-    ess = medians.filter(like="ess_").min(axis=1)
-    correlation = np.sin(np.pi / 2 * groups["thinned_autocorr"].mean().abs()).clip(1e-3, 0.99)
-    # Twice what the ESS asks, since that leaves some dependence, and short chains overstate it.
-    by_ess = 2 * (medians["max_rank"] + 1) / ess
-    by_decay = math.log(_NEGLIGIBLE_AUTOCORRELATION) / np.log(correlation)
-    factors = pd.concat([by_ess, by_decay], axis=1).max(axis=1).clip(lower=2)
-    worst = factors.idxmax()
-    problem = (
-        f"The ranks of {names} are not uniform, but autocorrelation alone could do that (in "
-        f"{rows.count()[worst]:,} of the fits, ESS about {ess[worst]:.0f} for max_rank "
-        f"{medians['max_rank'][worst]:.0f})."
-    )
-    too_few = ess[worst] < _FEWEST_USEFUL_DRAWS or medians["max_rank"][worst] < 4 * factors[worst]
-    if too_few or medians["rhat"][worst] > _UNMIXED_RHAT:
-        return (
-            f"{problem} The chains do not mix in this many draws, so thinning cannot help, "
-            "whatever thin_ranks is: run them for longer, change the sampler, or reparameterise."
-        )
-    if thin_ranks is None:
-        return f"{problem} Thin more: multiply thin_ranks by {math.ceil(factors[worst])}."
-    advised = math.ceil(thin_ranks * factors[worst])
-    return f"{problem} Thin more: results.recompute(thin_ranks={advised})."
+def allow_for(p_values: Array, shift: Array) -> Array:
+    """Return the p-values that remain once each z-value is reduced by its shift."""
+    from scipy.special import ndtr, ndtri
+
+    return np.where(shift != 0, ndtr(ndtri(p_values) + shift), p_values)

@@ -1,40 +1,43 @@
 """Deciding between pass, fail and inconclusive."""
 
 import itertools
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sbcframe.arguments import counted, listing, probability
+from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
-from sbcframe.maths.sensitivity import detectable_scale, detectable_shift
-from sbcframe.tables import safeguards
-from sbcframe.tables.autocorrelation import thinning_advice
+from sbcframe.maths.bands import gamma_threshold
+from sbcframe.maths.gamma import log_gamma
+from sbcframe.tables import convergence, safeguards
+from sbcframe.tables.covariates import GivenCovariate
+from sbcframe.tables.explanations import failures
 from sbcframe.tables.rank_table import RankTable
-from sbcframe.tables.rank_tests import COLUMNS, run_rank_tests
+from sbcframe.tables.rejections import Rejections
+from sbcframe.tables.sensitivity import Sensitivity
 from sbcframe.tables.source import RunContext, Selection, Source, context_of, stats_of
-from sbcframe.tables.verdict import Status, Verdict
+from sbcframe.tables.verdict import FINDINGS_COLUMNS, TABLE_COLUMNS, Outcome, Verdict
 
 EARLY_STOP_ALPHA = 0.01
 
 _MISSING_SHARE = 0.01
-_GROSS_SHIFT = 1.0  # in posterior standard deviations
-_SEQUENTIAL_COST = 30  # the anytime-valid test is about as sensitive as the other at level / 30
-_LISTED_FAILURES = 8
-
-_MEANINGS = {
-    "too narrow": "the posterior is too narrow",
-    "too wide": "the posterior is too wide",
-    "too high": "the posterior is too high",
-    "too low": "the posterior is too low",
-    "other": "the ranks are not uniform, in a way that no shift or width explains",
-}
+_WAIVERS = ("rhat", "divergences", "missing")
 
 
 def check_calibration(
-    x: Source, alpha: float = 0.05, *, sequential: bool = False, variables: Selection = None
+    x: Source,
+    alpha: float = 0.05,
+    *,
+    sequential: bool = False,
+    variables: Selection = None,
+    covariates: Mapping[str, GivenCovariate] | None = None,
+    exclude: str | Collection[str] = (),
+    waive: str | Collection[str] = (),
 ) -> Verdict:
-    """Decide whether the ranks are uniform, over all variables together.
+    """Decide whether the ranks are uniform, whatever the data, over all variables together.
 
     Parameters
     ----------
@@ -44,112 +47,212 @@ def check_calibration(
     alpha : float, default 0.05
         A correct backend fails with at most this probability.
     sequential : bool, default False
-        Use the anytime-valid test, which keeps `alpha` if you look, add simulations and look
-        again. It needs more simulations.
+        Use the anytime-valid tests, which keep `alpha` if you look, add simulations and look
+        again. They need more simulations.
     variables : str, regex or list of them, optional
         Judge only these. By default all are judged but the hidden ones.
+    covariates : dict, optional
+        More numbers to test the ranks against, by name: a function of ``generated``, or one value
+        for each ``sim_id``. They must not depend on the true values.
+    exclude : str or list of str, optional
+        Entries of the data that the fit is not meant to use, such as held-out observations.
+    waive : {"rhat", "divergences", "missing"} or a list of them, optional
+        Allow a pass though many fits did not mix, diverged heavily, or gave no ranks.
 
     Returns
     -------
     Verdict
     """
-    alpha, run = probability("alpha", alpha), context_of(x)
+    alpha, run, waived = probability("alpha", alpha), context_of(x), _names("waive", waive)
+    if not waived <= set(_WAIVERS):
+        raise InputError(f"waive must be among {listing(map(repr, _WAIVERS))}, not {waive!r}.")
     if run and stats_of(x, ()).empty:
         headline = f"there are no ranks ({counted(run.n_sims, 'simulation')})."
-        return Verdict("inconclusive", pd.DataFrame(columns=COLUMNS), {}, alpha, headline, (), ())
-    return _Judgement(RankTable.of(x, variables), run, alpha, sequential).verdict()
+        table, findings = (
+            pd.DataFrame(columns=TABLE_COLUMNS),
+            pd.DataFrame(columns=FINDINGS_COLUMNS),
+        )
+        return Verdict("inconclusive", table, findings, {}, alpha, 1, headline, (), ())
+    level, ranks = _test_to_use(run, alpha, sequential), RankTable.of(x, variables)
+    found = Rejections(ranks, run, *level, covariates, _names("exclude", exclude))
+    return _Judgement(found, waived, is_selection=variables is not None).verdict()
 
 
-def assert_calibrated(
-    x: Source, alpha: float = 0.05, *, sequential: bool = False, variables: Selection = None
-) -> None:
+def assert_calibrated(x: Source, alpha: float = 0.05, **options: Any) -> None:
     """Raise `AssertionError`, with the verdict, unless `check_calibration` gives a pass."""
     __tracebackhide__ = True
-    verdict = check_calibration(x, alpha, sequential=sequential, variables=variables)
+    verdict = check_calibration(x, alpha, **options)
     if not verdict:
         raise AssertionError(str(verdict))
 
 
 class _Judgement:
-    def __init__(
-        self, ranks: RankTable, run: RunContext | None, alpha: float, sequential: bool
-    ) -> None:
-        self.ranks, self.rows, self.run = ranks, ranks.rows, run
-        self.alpha, self.sequential = _test_to_use(run, alpha, sequential)
-        nobody = np.zeros(len(ranks.names), bool)
-        self.knows_ties = self.rows.has(*safeguards.TIE_COLUMNS)
-        ranked = ranks.n_sims > 0
-        self.tied = safeguards.always_tied(self.rows) & ranked if self.knows_ties else nobody
-        self.tested = ranked & ~self.tied
-        tests = run_rank_tests(ranks, self.alpha, self.sequential, ~self.tested)
-        self.table, self.failed = tests.table, tests.failed
-        self.doubted = ~self.table["ok"].to_numpy() & ~self.failed
-        expected = run.n_sims if run else self.rows.count()
-        self.missing_share = (expected - ranks.n_sims) / expected
-        self.gappy = self.missing_share > _MISSING_SHARE
+    def __init__(self, found: Rejections, waived: set[str], is_selection: bool) -> None:
+        self.found, self.rows, self.run = found, found.rows, found.run
+        self.absent = self.run.absent if self.run and not is_selection else ()
+        expected = self.run.n_sims if self.run else self.rows.count()
+        self.missing_share = (expected - found.ranks.n_sims) / expected
+        self.in_doubt = found.doubted.copy()
+        self.fit_problems: list[str] = []
+        self.waivers: list[str] = []
+        for waiver, culprits, fact, advice in self._fit_problems():
+            if waiver in waived:
+                self.waivers.append(f"Waived: {fact}")
+            else:
+                self.in_doubt |= culprits
+                way_out = f'To accept that, use check(waive="{waiver}").'
+                self.fit_problems.append(" ".join(filter(None, [fact, advice, way_out])))
 
     def verdict(self) -> Verdict:
-        status: Status
-        n_sims = self.run.n_sims if self.run else self.ranks.n_sims.max()
+        found, notes = self.found, self._notes()
+        status: Outcome
+        n_sims = self.run.n_sims if self.run else found.ranks.n_sims.max()
         size = counted(int(n_sims), "simulation")
-        variables = counted(int(self.tested.sum()), "variable")
-        notes = self._notes()
-        if self.failed.any():
-            status, reasons = "fail", self._failures() + self._rank_doubts()
-            verb = "is" if self.failed.sum() == 1 else "are"
-            headline = f"{self.failed.sum():,} of {variables} {verb} miscalibrated ({size})."
-        elif reasons := self._rank_doubts() + self._blind_spots():
+        variables = counted(int(found.tested.sum()), "variable")
+        doubts = [*self._excused_rejections(), *self.fit_problems, *self._absent()]
+        if found:
+            status, reasons = "fail", failures(found) + doubts
+            verb = "is" if found.failed.sum() == 1 else "are"
+            headline = f"{found.failed.sum():,} of {variables} {verb} miscalibrated ({size})."
+            if not found.failed.any():
+                arrays = listing(found.arrays["variable"][found.arrays["failed"]].unique(), 3)
+                headline = f"the elements of {arrays} share an error ({size}, {variables})."
+        elif reasons := doubts + self._blind_spots():
             status = "inconclusive"
             headline = f"these results ({size}, {variables}) do not settle the question."
         else:
             status, headline = "pass", f"no miscalibration found in {variables} ({size})."
-            notes.insert(0, self._sensitivity())
+            notes.insert(0, str(Sensitivity(found)))
         outcomes = np.select(
-            [self.failed, self.doubted | self.gappy, ~self.tested],
+            [found.failed, self.in_doubt, ~found.tested],
             ["fail", "inconclusive", "untested"],
             "pass",
         )
-        by_name = dict(zip(self.ranks.names, outcomes.tolist(), strict=True))
+        by_name = dict(zip(self.rows.names, outcomes.tolist(), strict=True))
         return Verdict(
-            status, self.table, by_name, self.alpha, headline, tuple(reasons), tuple(notes)
+            status=status,
+            table=self._table(),
+            findings=self._findings(),
+            outcomes=by_name,
+            alpha=found.alpha,
+            own_share=found.own_share,
+            headline=headline,
+            reasons=tuple(reasons),
+            notes=tuple(notes),
         )
 
-    def _failures(self) -> list[str]:
-        worst = self.table[self.failed].sort_values(["p_value", "log_gamma"], kind="stable")
-        labels = self.rows.labels
-        lines = [
-            f"{labels[row.variable]}: {_MEANINGS[row.diagnosis]} "
-            f"(adjusted p {p_text(row.p_adjusted)})."
-            for row in worst.head(_LISTED_FAILURES).itertuples()
-        ]
-        if len(worst) > _LISTED_FAILURES:
-            lines.append(f"And {len(worst) - _LISTED_FAILURES:,} more: see the verdict's table.")
-        return lines
+    def _table(self) -> pd.DataFrame:
+        ranks, own = self.found.ranks, self.found.own
+        gamma, threshold = np.full((2, len(ranks.names)), np.nan)
+        for members, counts in ranks.counts_by_grid():
+            gamma[members] = log_gamma(counts)
+            sizes, positions = np.unique(ranks.n_sims[members], return_inverse=True)
+            limits = [gamma_threshold(int(n_sims), counts.shape[1] - 1) for n_sims in sizes]
+            threshold[members] = np.log(limits)[positions]
+        ok = ~(own.p_adjusted <= self.found.alpha)
+        columns = ranks.names, ranks.n_sims, gamma, threshold, own.p_value, own.p_adjusted, ok
+        table = dict(zip(TABLE_COLUMNS, (*columns, own.diagnosis), strict=True))
+        if self.rows.has("label"):
+            table["label"] = list(self.rows.labels.values())
+        return pd.DataFrame(table)
 
-    def _rank_doubts(self) -> list[str]:
-        doubts = []
-        if self.doubted.any():
-            thin_ranks = self.run.thin_ranks if self.run else None
-            doubts.append(thinning_advice(self.rows, self.doubted, thin_ranks))
-        if self.gappy.any():
-            doubts.append(
-                f"Up to {self.missing_share.max():.1%} of the ranks of {self._names(self.gappy)} "
-                "are missing (failed fits or NaN), and those may be the ones that show a fault."
+    def _findings(self) -> pd.DataFrame:
+        dependent, arrays = self.found.dependent, self.found.arrays
+        none = np.full(len(arrays), "")
+        parts = {
+            "variable": (dependent["variable"], arrays["variable"]),
+            "test": (dependent["shape"], "array " + arrays["statistic"]),
+            "covariate": (dependent["covariate"], none),
+            "correlation": (dependent["correlation"], np.full(len(arrays), np.nan)),
+            "p_value": (dependent["p_value"], arrays["p_value"]),
+            "p_adjusted": (dependent["p_adjusted"], arrays["p_adjusted"]),
+        }
+        table = {name: np.concatenate(pair) for name, pair in parts.items()}
+        table |= {name: table[name].astype(float) for name in list(parts)[3:]}
+        table["ok"] = ~(table["p_adjusted"] <= self.found.alpha)
+        order = np.lexsort([table["p_value"], table["p_adjusted"]])
+        return pd.DataFrame({name: table[name][order] for name in FINDINGS_COLUMNS})
+
+    def _fit_problems(self) -> Iterator[tuple[str, Array | bool, str, str]]:
+        """Yield each waiver's name, the variables that it concerns, the fact and the advice."""
+        rows, run = self.rows, self.run
+        n_unmixed, n_fits, culprits = convergence.unmixed(rows, run)
+        if n_unmixed > convergence.TOLERATED_SHARE * n_fits:
+            worst = convergence.WorstRhat.of(rows)
+            detail = f"; {worst}" if culprits.any() else ""
+            fact = (
+                f"The chains did not mix in {n_unmixed:,} of {counted(n_fits, 'fit')} (R-hat over "
+                f"{convergence.BAD_RHAT}{detail}), and then even uniform ranks prove little."
             )
-        return doubts
+            yield "rhat", culprits, fact, convergence.mixing_advice(rows, worst, run)
+        if run and (problem := convergence.divergence_problem(run)):
+            fact, _, advice = problem.rpartition(". ")
+            yield "divergences", False, f"{fact}.", advice
+        if (gappy := self.missing_share > _MISSING_SHARE).any():
+            fact = (
+                f"Up to {self.missing_share.max():.1%} of the ranks of {self._names(gappy)} are "
+                "missing (failed fits or NaN), and those may be the ones that show a fault."
+            )
+            advice = (
+                "If fits fail only on extreme data, the others still hold for the other data: keep "
+                "such datasets out with RejectionGenerator, or narrow the prior."
+            )
+            yield "missing", gappy, fact, advice
+
+    def _excused_rejections(self) -> Iterator[str]:
+        found, mixing = self.found, self.found.mixing
+        if found.excused.any():
+            yield (
+                f"The ranks of {self._names(found.excused)} look wrong, but the underflow of "
+                f"{self._names(found.underflows)} to 0 could do that. Use a less extreme prior, or "
+                "simulate and rank on the log scale."
+            )
+        if (repeated := found.doubted & ~found.excused & mixing.has_duplicates).any():
+            yield (
+                f"The ranks of {self._names(repeated)} are not uniform, but duplicates among the "
+                f"draws could do that ({self._ess(repeated)}). Resample from more particles, or "
+                "return fewer draws than there are distinct ones."
+            )
+        if (sticky := found.doubted & ~found.excused & ~mixing.has_duplicates).any():
+            advice = "Run longer chains."
+            if self.run is None:
+                advice = "Thin more, or run longer chains."
+            elif not self.run.thin_by_ess:
+                advice = 'Thin by the ESS with results.recompute(thin_ranks="auto").'
+            yield (
+                f"The ranks of {self._names(sticky)} are not uniform, but autocorrelation alone "
+                f"could do that ({self._ess(sticky)}). {advice}"
+            )
+
+    def _ess(self, variables: Array) -> str:
+        own = variables[self.rows.codes]
+        low = own & self.found.mixing.is_low
+        ess = pd.Series(self.found.mixing.ess[low if low.any() else own]).median()
+        max_rank = pd.Series(self.rows.known("max_rank")[low if low.any() else own]).median()
+        share = f" in {counted(int(self.rows.count(low).max()), 'fit')}" if low.any() else ""
+        return f"about {ess:.0f} effective draws for max_rank {max_rank:.0f}{share}"
+
+    def _absent(self) -> Iterator[str]:
+        if self.absent:
+            yield (
+                f"Not checked, because the fits lack them: {listing(self.absent)}. Variables match "
+                'by name. If that is meant, make them "hidden", or choose with variables=.'
+            )
 
     def _blind_spots(self) -> list[str]:
-        if not self.tested.any():
+        found = self.found
+        if not found.tested.any():
             return ["No variable has ranks that could show a fault."]
         if self.run and self.run.stopped:
             return ["The run was stopped early, on evidence that this check does not confirm."]
-        n_sims, max_rank, level = self._weakest_test()
-        if detectable_shift(n_sims, max_rank, level) > _GROSS_SHIFT:
+        if problem := Sensitivity(found).problem():
+            return [problem]
+        if (same := safeguards.same_exact_posterior(self.rows)).any():
             return [
-                f"Too few simulations: with {n_sims:,} (max_rank {max_rank:,}), even a bias of a "
-                "whole posterior sd could go unseen. Run more."
+                f"The posterior of {self._names(same)} is the same for every dataset, as with a "
+                "Bayes factor that is always 1. Its ranks are then uniform, right or wrong."
             ]
-        if self.knows_ties and not safeguards.responds_to_data(self.rows):
+        if found.knows_ties and not safeguards.responds_to_data(self.rows):
             return [
                 "No posterior responds to the data, and a backend that just returns the prior has "
                 "uniform ranks too. Add a derived quantity that reads both the variables and the "
@@ -157,54 +260,45 @@ class _Judgement:
             ]
         return []
 
-    def _weakest_test(self) -> tuple[int, int, float]:
-        level = self.alpha / len(self.ranks.names) / (_SEQUENTIAL_COST if self.sequential else 1)
-        n_sims, max_ranks = self.ranks.n_sims[self.tested], self.ranks.max_ranks[self.tested]
-        return int(n_sims.min()), int(max_ranks.min()), level
-
-    def _sensitivity(self) -> str:
-        test = self._weakest_test()
-        low, high = detectable_scale(*test)
-        widths = f"{low:.2f} to {high:.2f}" if np.isfinite(high) else f"over {low:.2f}"
-        return (
-            f"The run could have missed a bias under {detectable_shift(*test):.2g} posterior sd, "
-            f"or a posterior sd {widths} times the right one."
-        )
-
     def _notes(self) -> list[str]:
-        notes = []
-        if self.run and self.run.stopped:
-            notes.append(f"The run stopped early, by an anytime-valid test at {self.alpha:g}.")
-        if self.run and self.run.n_bad_fits:
-            notes.append(f"{counted(self.run.n_bad_fits, 'fit')} had bad diagnostics.")
-        if self.run and self.run.n_left_out:
+        found, run, notes = self.found, self.run, list(self.waivers)
+        if run and run.stopped:
+            notes.append(f"The run stopped early, by an anytime-valid test at {found.alpha:g}.")
+        if run and run.n_bad_fits:
+            notes.append(f"{counted(run.n_bad_fits, 'fit')} had bad diagnostics.")
+        if run and run.unused_data:
+            notes.append(f"The model never reads these data: {listing(run.unused_data)}.")
+        if run and run.n_left_out:
             notes.append(
-                f"This subset leaves out {counted(self.run.n_left_out, 'simulation')}. Choosing by "
+                f"This subset leaves out {counted(run.n_left_out, 'simulation')}. Choosing by "
                 "the data keeps the check valid; choosing by true values or ranks does not."
             )
-        if self.run and self.run.absent:
+        if found.tied.any():
             notes.append(
-                f"Not checked, because the fits lack them: {listing(self.run.absent)}. "
-                "Variables match by name."
+                f"{counted(int(found.tied.sum()), 'variable')} untested, because the draws always "
+                f"tie with the truth, up to rounding: {self._names(found.tied)}."
             )
-        if self.tied.any():
+        if found.underflows.any() and not found.excused.any():
             notes.append(
-                f"{counted(int(self.tied.sum()), 'variable')} untested, because the draws always "
-                f"tie with the truth: {self._names(self.tied)}."
+                f"Some true values of {self._names(found.underflows)} underflow to 0. They tie "
+                "with the draws that are too small to tell from 0."
             )
-        return notes + ([] if self.run else self._bare_table_notes())
+        if (repeated := found.mixing.has_duplicates & ~found.doubted).any():
+            notes.append(
+                f"The draws of {self._names(repeated)} are mostly duplicates "
+                f"({self._ess(repeated)})."
+            )
+        return notes + ([] if run else self._bare_table_notes())
 
     def _bare_table_notes(self) -> list[str]:
-        lacking = ["failed fits, diagnostics and left-out simulations (need Results)"]
-        if not self.rows.has("ess_bulk"):
-            lacking.append("autocorrelation (needs ess_bulk)")
-        if not self.knows_ties:
-            lacking.append("ties and response to the data (need simulated_value, mean and sd)")
-        notes = [f"Safeguards not applied to this bare table: {'; '.join(lacking)}."]
-        if (
-            self.rows.has("sim_id")
-            and self.ranks.n_sims.max() > self.rows.stats["sim_id"].nunique()
-        ):
+        lacking = ["the data, arrays, divergences and left-out simulations (need Results)"]
+        if not self.rows.has("ess_bulk", "rhat"):
+            lacking.append("autocorrelation and mixing (needs ess_bulk and rhat)")
+        if not self.found.knows_ties:
+            lacking.append("ties and the estimates (need simulated_value, mean and sd)")
+        notes = [f"Not checked on this bare table: {'; '.join(lacking)}."]
+        n_sims = self.found.ranks.n_sims.max()
+        if self.rows.has("sim_id") and n_sims > self.rows.stats["sim_id"].nunique():
             notes.append(
                 "A variable has several rows for one sim_id. The test holds only if they come "
                 "from different simulations."
@@ -215,8 +309,15 @@ class _Judgement:
         return listing(itertools.compress(self.rows.labels.values(), mask), 5)
 
 
+def _names(argument: str, given: object) -> set[str]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{argument} must be a name or a list of names, not {given!r}.")
+    return set(names)
+
+
 def _test_to_use(run: RunContext | None, alpha: float, sequential: bool) -> tuple[float, bool]:
-    """Return the level, and whether to use the anytime-valid test, after any early looks."""
+    """Return the level, and whether to use the anytime-valid tests, after any early looks."""
     if run and run.stopped:
         return min(alpha, EARLY_STOP_ALPHA), True
     if run and run.stop_early and not sequential:
@@ -226,8 +327,3 @@ def _test_to_use(run: RunContext | None, alpha: float, sequential: bool) -> tupl
             else (alpha, True)
         )
     return alpha, sequential
-
-
-def p_text(p_value: float) -> str:
-    """Write a p-value with its relation, such as "= 0.003"."""
-    return "< 1e-12" if p_value < 1e-12 else f"= {p_value:.2g}"

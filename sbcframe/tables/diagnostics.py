@@ -10,8 +10,10 @@ import pandas as pd
 
 from sbcframe.arguments import listing, suggestion
 from sbcframe.concepts.diagnostics import CountDiagnostic, Diagnostic, NumericDiagnostic
-from sbcframe.concepts.schema import HIDDEN, NA_VALID, POSSIBLY_CONSTANT
+from sbcframe.concepts.schema import HIDDEN, INF_VALID, NA_VALID, POSSIBLY_CONSTANT
 from sbcframe.maths.arrays import Array
+from sbcframe.tables.convergence import HEAVY_DIVERGENCE
+from sbcframe.tables.safeguards import TIE_COLUMNS, is_tied
 from sbcframe.tables.source import has_attribute
 
 _UNCHECKED = "The diagnostic {!r} cannot be checked"
@@ -25,17 +27,10 @@ DEFAULT_TYPES: Mapping[str, Diagnostic] = {
         hint="Their draws are constant, infinite or too few. If that is expected, give the "
         'attribute "possibly_constant" or "inf_valid".',
     ),
-    "max_rhat": NumericDiagnostic(
-        "R-hat",
-        upper=1.01,
-        hint="Chains disagree. Run them for longer; if R-hat stays high, look at "
-        "results.plot_trace(sim_id). If the draws are independent, set iid_draws=True.",
-    ),
     "min_ess_to_rank": NumericDiagnostic(
         "tail ESS per rank",
         lower=0.5,
-        hint="Autocorrelation can bend the ranks. Take more draws, or raise thin_ranks with "
-        "results.recompute.",
+        hint='Autocorrelation can bend the ranks. Take more draws, or use thin_ranks="auto".',
     ),
     "n_retries": CountDiagnostic("retries", hint="A first attempt raised an error."),
 }
@@ -43,6 +38,25 @@ DEFAULT_TYPES: Mapping[str, Diagnostic] = {
 DIVERGENCES = CountDiagnostic(
     "divergent transitions", hint="See ArviZ's pair plot of results.to_arviz(sim_id)."
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _GradedDivergences(CountDiagnostic):
+    def describe(self, values: pd.Series) -> str:
+        text = CountDiagnostic(self.label).describe(values)
+        if not (values > 0).any():
+            return text
+        n_heavy = f"and {n:,}" if (n := self.is_bad(values).sum()) else "but none"
+        return f"{text[:-1]}, {n_heavy} in over {HEAVY_DIVERGENCE:.0%} of the draws."
+
+
+def divergence_check(given: Diagnostic | None, n_draws: Array) -> Diagnostic:
+    """Let a count of divergences pass a stray one, unless the backend set a limit of its own."""
+    given = given or DIVERGENCES
+    if type(given) is not CountDiagnostic or given.limit:
+        return given
+    limit = int(HEAVY_DIVERGENCE * np.median(n_draws[n_draws > 0]))
+    return _GradedDivergences(given.label, hint=given.hint, limit=limit)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +115,11 @@ def default_diagnostics(stats: pd.DataFrame, n_retries: Array) -> pd.DataFrame:
         return result
 
     has_na = stats["has_na"].to_numpy() & ~has_attribute(stats, NA_VALID)
-    undefined = stats["rhat"].isna().to_numpy() & ~has_attribute(stats, POSSIBLY_CONSTANT)
+    undefined = stats["rhat"].isna().to_numpy(copy=True)
+    if undefined.any():
+        undefined &= ~is_tied(*(stats[column].to_numpy() for column in TIE_COLUMNS))
+        for expected in (POSSIBLY_CONSTANT, NA_VALID, INF_VALID):
+            undefined &= ~has_attribute(stats, expected)
     ess_to_rank = stats["ess_tail"] / stats["max_rank"]
     if "cdf_low" in stats:  # exact ranks do not come from the draws
         ess_to_rank = ess_to_rank.where(stats["cdf_low"].isna())

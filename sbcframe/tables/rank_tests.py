@@ -3,55 +3,48 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from sbcframe.maths.arrays import Array
-from sbcframe.maths.bands import gamma_threshold
-from sbcframe.maths.gamma import log_gamma
 from sbcframe.maths.sequential import Evidence
 from sbcframe.maths.uniformity import diagnose, robust_p, uniformity_p
-from sbcframe.tables.autocorrelation import mixing_of
+from sbcframe.tables.autocorrelation import allow_for
 from sbcframe.tables.rank_table import RankTable
-from sbcframe.tables.source import Rows
-
-COLUMNS = (
-    *("variable", "n_sims", "log_gamma", "threshold"),
-    *("p_value", "p_adjusted", "ok", "diagnosis"),
-)
 
 
 @dataclass(frozen=True)
 class RankTests:
-    """The verdict's table, and which of its rejections autocorrelation cannot explain."""
+    """The tests of each variable's ranks. Adjusted p-values are compared with the whole level."""
 
-    table: pd.DataFrame
-    failed: Array
+    p_value: Array
+    p_adjusted: Array
+    p_confirmed: Array  # adjusted too, and beyond what dependence between draws can explain
+    diagnosis: list[str]  # where the ranks are rejected: the main fault
 
 
-def run_rank_tests(ranks: RankTable, alpha: float, sequential: bool, untested: Array) -> RankTests:
-    """Test all variables."""
-    grids = list(ranks.counts_by_grid())
-    gamma, threshold = np.full((2, len(ranks.names)), np.nan)
-    for members, counts in grids:
-        gamma[members] = log_gamma(counts)
-        sizes, positions = np.unique(ranks.n_sims[members], return_inverse=True)
-        limits = [gamma_threshold(int(n_sims), counts.shape[1] - 1) for n_sims in sizes]
-        threshold[members] = np.log(limits)[positions]
-    p_value = np.where(untested, np.nan, _p_values(ranks, sequential))
-    p_adjusted = holm(p_value)
+def run_rank_tests(
+    ranks: RankTable,
+    shift: Array,
+    tested: Array,
+    alpha: float,
+    share: float,
+    sequential: bool,
+    has_fair_mean: bool = True,
+) -> RankTests:
+    """Test the variables with a `share` of the level. `shift` is that of their `Mixing`."""
+    p_value = np.where(tested, _p_values(ranks, sequential), np.nan)
+    p_adjusted = np.minimum(holm(p_value) / share, 1)
     rejected = p_adjusted <= alpha
-    diagnosis = np.full(len(ranks.names), "", object)
-    for members, counts in grids:
+    faults = np.full(len(ranks.names), "", object)
+    for members, counts in ranks.counts_by_grid() if rejected.any() else ():
         if rejected[members].any():
-            diagnosis[members[rejected[members]]] = diagnose(counts[rejected[members]])
-    columns = ranks.names, ranks.n_sims, gamma, threshold, p_value, p_adjusted, ~rejected
-    table = pd.DataFrame(dict(zip(COLUMNS, (*columns, diagnosis.tolist()), strict=True)))
-    if ranks.rows.has("label"):
-        table["label"] = list(ranks.rows.labels.values())
-    if rejected.any():
-        suspects = ranks.rows.take(rejected[ranks.rows.codes])
-        p_value = np.maximum(p_value, _second_opinion(suspects, sequential))
-    return RankTests(table, holm(p_value) <= alpha)
+            faults[members[rejected[members]]] = diagnose(counts[rejected[members]])
+    allowed = allow_for(p_value, shift)
+    if (doubted := rejected & (shift > 0)).any() and has_fair_mean:
+        # Dependence leaves the mean rank alone, so a test of that may confirm a rejection too.
+        robust = _p_values(RankTable(ranks.rows.take(doubted[ranks.rows.codes])), sequential, True)
+        either = np.fmax(p_value, 2 * np.fmin(allowed, robust))
+        allowed = np.where(doubted, either, allowed)
+    return RankTests(p_value, p_adjusted, np.minimum(holm(allowed) / share, 1), faults.tolist())
 
 
 def _p_values(ranks: RankTable, sequential: bool, robust: bool = False) -> Array:
@@ -63,15 +56,6 @@ def _p_values(ranks: RankTable, sequential: bool, robust: bool = False) -> Array
     for members, counts in ranks.counts_by_grid():
         p_values[members] = robust_p(counts) if robust else uniformity_p(counts)
     return p_values
-
-
-def _second_opinion(rows: Rows, sequential: bool) -> Array:
-    mixing, low = mixing_of(rows)
-    affected, sticky = mixing.affected[rows.codes], mixing.sticky[rows.codes]
-    return mixing.second_opinion(
-        _p_values(RankTable(rows.take(affected)), sequential, robust=True),
-        _p_values(RankTable(rows.take(affected & ~sticky & ~low)), sequential),
-    )
 
 
 def holm(p_values: Array) -> Array:

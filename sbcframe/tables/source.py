@@ -1,7 +1,7 @@
 """Taking a stats table from results or a DataFrame, and choosing its variables."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol, TypeAlias
 
@@ -18,6 +18,7 @@ from sbcframe.concepts.schema import (
 )
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
+from sbcframe.tables.covariates import DataCovariates
 
 CDF_COLUMNS = ("cdf_low", "cdf_high")
 
@@ -40,10 +41,18 @@ class RunContext:
     n_sims: int
     n_left_out: int
     n_bad_fits: int
-    thin_ranks: int
+    thin_by_ess: bool
     stop_early: bool
     stopped: bool
-    absent: tuple[str, ...] = ()  # true variables that no fit has
+    absent: tuple[str, ...]  # true variables that no fit has
+    unused_data: tuple[str, ...]  # entries that the backend says its model never reads
+    variables: frozenset[str]  # the true variables; other rows are derived quantities
+    data: DataCovariates
+    array_stats: pd.DataFrame  # the ranks of whole arrays' statistics, such as "mean of theta"
+    array_sizes: Mapping[str, int]
+    divergent_shares: Array  # of each fit's transitions
+    inner_rhats: Array  # each fit's worst R-hat by the backend's own diagnostics, or NaN
+    has_modes: Callable[[int, str], bool | None]  # whether a fit's chains mix, but not together
 
 
 def context_of(x: Source) -> RunContext | None:
@@ -71,6 +80,7 @@ class Rows:
     stats: pd.DataFrame
     names: list[str]
     codes: Array  # each row's position in `names`
+    _columns: dict[str, Array] = field(default_factory=dict, init=False)
 
     @cached_property
     def labels(self) -> dict[str, str]:
@@ -84,11 +94,16 @@ class Rows:
 
     def numbers(self, column: str) -> Array:
         """Return a column as floats, with NaN where it is missing."""
-        try:
-            values: Array = self.stats[column].to_numpy(float, na_value=np.nan)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"The column {column!r} must hold numbers: {error}") from error
-        return values
+        if column not in self._columns:
+            try:
+                self._columns[column] = self.stats[column].to_numpy(float, na_value=np.nan)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"The column {column!r} must hold numbers: {error}") from error
+        return self._columns[column]
+
+    def known(self, column: str) -> Array:
+        """Return a column as `numbers` does, or all NaN if the table lacks it."""
+        return self.numbers(column) if column in self.stats else np.full(len(self.codes), np.nan)
 
     def count(self, mask: Array | None = None) -> Array:
         """Count each variable's rows, or those of them in `mask`."""

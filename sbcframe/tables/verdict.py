@@ -8,7 +8,13 @@ from typing import Literal, TypeAlias
 
 import pandas as pd
 
-Status: TypeAlias = Literal["pass", "fail", "inconclusive"]
+Outcome: TypeAlias = Literal["pass", "fail", "inconclusive"]
+
+TABLE_COLUMNS = (
+    *("variable", "n_sims", "log_gamma", "threshold"),
+    *("p_value", "p_adjusted", "ok", "diagnosis"),
+)
+FINDINGS_COLUMNS = ("variable", "test", "covariate", "correlation", "p_value", "p_adjusted", "ok")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,13 +25,18 @@ class Verdict:
     ----------
     status : {"pass", "fail", "inconclusive"}
     table : DataFrame
-        One row per variable: ``variable``, ``n_sims``, ``log_gamma`` and its 95% ``threshold``
-        (both on the log scale), ``p_value``, ``p_adjusted`` (corrected over all variables),
+        Each variable's own ranks: ``variable``, ``n_sims``, ``log_gamma`` and its 95% ``threshold``
+        (both on the log scale), ``p_value``, ``p_adjusted`` (corrected over all tests),
         ``ok`` (the ranks were not rejected) and ``diagnosis``. With coordinates, also ``label``.
+    findings : DataFrame
+        The tests of ranks against covariates and of whole arrays, worst first: ``variable``,
+        ``test``, ``covariate``, ``correlation``, ``p_value``, ``p_adjusted`` and ``ok``.
     outcomes : dict of str to str
-        Each variable's own result: "pass", "fail", "inconclusive" or "untested".
+        Each variable's result: "pass", "fail", "inconclusive" or "untested".
     alpha : float
         The level that ``p_adjusted`` was compared with.
+    own_share : float
+        The share of that level that went to the tests in `table`.
     headline : str
     reasons : tuple of str
         What failed, or what stands in the way of a pass.
@@ -33,10 +44,12 @@ class Verdict:
         What the verdict does not cover.
     """
 
-    status: Status
+    status: Outcome
     table: pd.DataFrame
+    findings: pd.DataFrame
     outcomes: Mapping[str, str]
     alpha: float
+    own_share: float
     headline: str
     reasons: tuple[str, ...]
     notes: tuple[str, ...]

@@ -1,7 +1,7 @@
 """Results from draws that were made elsewhere."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,7 @@ from sbcframe.results.refitting import recompute
 from sbcframe.results.results import Results
 from sbcframe.results.run import Run
 from sbcframe.stages.record import Record
-from sbcframe.stages.settings import Settings
+from sbcframe.stages.settings import Settings, thinning
 from sbcframe.storage.fits import FitStore
 
 
@@ -28,7 +28,7 @@ def results_from_draws(
     generated: Sequence[Any] | None = None,
     iid_draws: bool = False,
     dquants: DerivedQuantities | None = None,
-    thin_ranks: int | None = None,
+    thin_ranks: int | Literal["auto"] | None = None,
     ensure_num_ranks_divisor: int = 2,
     var_attributes: GivenAttributes | None = None,
     dims: GivenDims | None = None,
@@ -48,7 +48,7 @@ def results_from_draws(
     generated : list of dict or DataFrame, optional
         Each simulation's data, if the derived quantities need them.
     iid_draws : bool, default False
-        Whether the draws are independent, as a network's are. If not, ranks use every tenth.
+        Whether the draws are independent, as a network's are. If not, they are thinned.
     dquants, thin_ranks, ensure_num_ranks_divisor, index_base, seed
         As in `compute_sbc`.
     var_attributes, dims, coords : dict, optional
@@ -63,7 +63,7 @@ def results_from_draws(
     )
     settings = Settings(
         iid_draws=iid_draws,
-        thin_ranks=default_thinning(iid_draws) if thin_ranks is None else thin_ranks,
+        **thinning(thin_ranks, default_thinning(iid_draws)),
         ensure_num_ranks_divisor=ensure_num_ranks_divisor,
         index_base=index_base,
         seed=seed,

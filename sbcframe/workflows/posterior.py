@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sbcframe.concepts.datasets import Datasets, read_data
 from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.generator import Generator, generate_datasets
 from sbcframe.concepts.schema import GivenAttributes, GivenCoords, GivenDims, Shape
-from sbcframe.concepts.streams import ImplicitGenerators, derive, rng_for
+from sbcframe.concepts.streams import ImplicitGenerators, Key, derive, rng_for
 from sbcframe.concepts.values import copied
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
@@ -20,6 +21,9 @@ from sbcframe.maths.convergence import convergence
 from sbcframe.stages.copies import private_copy
 from sbcframe.stages.fit import draws_of
 from sbcframe.stages.record import with_divergences
+
+# Draws that are only one autocorrelation time apart still depend on each other.
+_ESS_PER_TRUTH = 3
 
 
 def posterior_datasets(
@@ -44,14 +48,15 @@ def posterior_datasets(
     Parameters
     ----------
     backend : Backend
-        Fits the real data once. It may take more draws than the backend that you then check.
+        Fits the real data. It may take more draws than the backend that you then check.
     real : dict or DataFrame
     simulate : callable
         ``simulate(variables, rng)`` returns new data, given one draw of the variables.
     combine : callable
         ``combine(real, new)`` returns the data that a fit sees.
     n_sims : int
-        At most the smallest ESS of the fit. Truths are thinned draws, taken without replacement.
+        At most the smallest ESS of that fit. Truths are thinned draws. A Markov chain gives a
+        third of its ESS, so up to four fits are made.
     seed : int, default 0
     shapes : dict of str to tuple, optional
         The variables to use, and the shape of each. By default all the fit's variables.
@@ -66,34 +71,38 @@ def posterior_datasets(
     real, key = read_data(real, "real", None), derive(b"", f"posterior {seed}")
     backend = private_copy(require_backend(backend))
 
-    def fit_real() -> Draws:
-        fit = backend.fit(copied(real), rng=rng_for(key, "fit"), cores=1)
-        return draws_of(backend, fit, shapes, rng_for(key, "draws"))
+    def fit_real(fit_key: Key) -> Draws:
+        fit = backend.fit(copied(real), rng=rng_for(fit_key, "fit"), cores=1)
+        return draws_of(backend, fit, shapes, rng_for(fit_key, "draws"))
 
-    generators = ImplicitGenerators(backend)
-    with generators.restored():
-        draws = generators.seeded_call(key, "fit", fit_real)
+    generators, truths, n_divergent = ImplicitGenerators(backend), list[dict[str, Array]](), 0
+    while len(truths) < n_sims:
+        with generators.restored():
+            draws = generators.seeded_call(key, "fit", partial(fit_real, key))
+        n_divergent += (with_divergences(draws, None) or {}).get("n_divergent", 0)
+        if shapes is not None:
+            draws = Draws({name: draws[name] for name in shapes if name in draws})
+        n_total = draws.n_chains * draws.n_draws
+        ess = n_total if backend.iid_draws else min(n_total, _smallest_ess(draws))
+        if n_sims > ess and not truths:
+            raise InputError(
+                f"The fit to the real data has an ESS of {ess:,}, too small for "
+                f"{counted(n_sims, 'independent true value')}. Take more draws, or lower n_sims."
+            )
+        n_taken = ess if backend.iid_draws else max(ess // _ESS_PER_TRUTH, 1)
+        order = rng_for(key, "order").permutation(np.arange(n_taken) * n_total // n_taken)
+        positions = zip(*np.divmod(order[:n_sims], draws.n_draws), strict=True)
+        truths += ({name: a[i, j] for name, a in draws.items()} for i, j in positions)
+        key = derive(key, "next fit")
     note = "The true values are posterior draws, so this tests the sampler and not the prior."
-    if n_divergent := (with_divergences(draws, None) or {}).get("n_divergent"):
-        note += f" The fit that drew them had {counted(n_divergent, 'divergent transition')}."
-    if shapes is not None:
-        draws = Draws({name: draws[name] for name in shapes if name in draws})
-    n_total = draws.n_chains * draws.n_draws
-    n_effective = n_total if backend.iid_draws else min(n_total, _smallest_ess(draws))
-    if n_sims > n_effective:
-        raise InputError(
-            f"The fit to the real data has an ESS of {n_effective:,}, too small for "
-            f"{counted(n_sims, 'independent true value')}. Take more draws, or lower n_sims."
-        )
-    thinned = np.arange(n_effective) * n_total // n_effective
-    positions = np.divmod(rng_for(key, "order").permutation(thinned), draws.n_draws)
-    truths = ({name: a[i, j] for name, a in draws.items()} for i, j in zip(*positions, strict=True))
+    if n_divergent:
+        note += f" Drawing them took {counted(n_divergent, 'divergent transition')}."
 
     def data(truth: dict[str, Array], rng: np.random.Generator) -> Any:
         return combine(copied(real), simulate(copied(truth), rng))
 
     description = {"var_attributes": var_attributes, "dims": dims, "coords": coords}
-    return generate_datasets(_FromTruths(truths, data, description, note), n_sims, seed)
+    return generate_datasets(_FromTruths(iter(truths), data, description, note), n_sims, seed)
 
 
 def _smallest_ess(draws: Draws) -> int:

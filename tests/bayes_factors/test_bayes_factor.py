@@ -145,10 +145,14 @@ def test_a_dropped_constant_fails_but_not_the_models_own_fit():
     part.assert_calibrated(0.001)
 
 
-def test_ignoring_the_data_is_caught_by_the_likelihood():
+def test_a_bayes_factor_that_is_always_1_does_not_pass():
     results = run([Null(), Normal(2)], [None, Conjugate(2)], log_marginals=[lambda _: 0.0] * 2)
-    outcomes = results.check(0.001).outcomes
-    assert (outcomes["model"], outcomes["log_lik"]) == ("pass", "fail")
+    assert results.check(0.001).table.set_index("variable")["ok"]["model"]
+    assert results.check(0.001).outcomes["model"] == "fail"
+    assert results.check(0.001, exclude="y").outcomes["log_lik"] == "fail"
+    blind = results.check(0.001, variables="model", exclude="y")
+    assert blind.status == "inconclusive"
+    assert "same for every dataset" in str(blind)
 
 
 @pytest.mark.parametrize(("log_error", "status"), [(0, "pass"), (-1.5, "fail")])

@@ -60,7 +60,7 @@ def test_a_faulty_run(tmp_path):
     assert len(page.text) < 15_000
     assert not {"script", "link", "iframe"} & set(page.tags)
     assert all(link.startswith("data:image/png") for link in page.links)
-    assert [image.std() > 0 for image in page.images()] == [True] * 4
+    assert [image.std() > 0 for image in page.images()] == [True] * 5
     assert plt.get_fignums() == figures
 
 
@@ -89,7 +89,7 @@ def test_2000_variables(tmp_path):
     page = Page(path)
     assert "The 30 worst of 2,000 variables" in page.text
     assert "Adjusted p b[1234] fail too high" in page.text
-    assert len(page.links) == 5
+    assert len(page.links) == 6
     assert path.stat().st_size < 3e6
 
 

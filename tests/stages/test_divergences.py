@@ -58,7 +58,7 @@ def test_in_a_bayes_factor():
 
 def test_in_the_fit_that_makes_posterior_datasets():
     data = sbc.posterior_datasets(backend(as_draws), {}, lambda *_: {}, lambda *_: {}, 2)
-    assert "had 7 divergent transitions" in str(data)
+    assert "took 7 divergent transitions" in str(data)
 
 
 def test_draws_that_differ_in_them_are_unequal():

@@ -95,11 +95,13 @@ def test_units_do_not_matter():
 )
 def test_a_backend_that_returns_the_prior_does_not_pass(functions):
     prior = sbc.FunctionBackend(lambda g, rng: {"mu": rng.normal(size=(100, 2))}, iid_draws=True)
-    verdict = run(prior, dquants=sbc.derived_quantities(functions, True)).check(0.001)
+    results = run(prior, dquants=sbc.derived_quantities(functions, True))
+    assert results.check(0.001).status == "fail"
+    verdict = results.check(0.001, exclude="y")
     assert verdict.status == "inconclusive"
     assert "responds to the data" in text(verdict)
     assert ("1 variable untested" in text(verdict)) == ("mean(y)" in functions)
-    assert run(prior, dquants=models.LOG_LIK).check().status == "fail"
+    assert run(prior, dquants=models.LOG_LIK).check(exclude="y").status == "fail"
 
 
 def test_weak_data_still_count_as_a_response():
@@ -124,8 +126,8 @@ def test_a_correct_sticky_sampler_does_not_fail(rho):
 
 def test_the_advised_thinning_settles_it():
     results = run(models.Sticky(0.9, n_draws=500), 5000, thin_ranks=1)
-    advised = int(re.search(r"recompute\(thin_ranks=(\d+)\)", text(results.check()))[1])
-    results.recompute(thin_ranks=advised).assert_calibrated(0.001)
+    assert 'recompute(thin_ranks="auto")' in text(results.check())
+    results.recompute(thin_ranks="auto").assert_calibrated(0.001)
 
 
 @pytest.mark.parametrize("stop_early", [False, True])

@@ -92,11 +92,11 @@ def test_chains_are_kept_apart():
 
 
 def test_a_constant_is_undefined_and_not_unconverged():
-    plain = str(run_on({"x": 2.0}, {"x": np.full((2, 50), 2.0)}, iid=False))
+    plain = str(run_on({"x": 1.0}, {"x": np.full((2, 50), 2.0)}, iid=False))
     assert "undefined R-hat" in plain
     assert "above" not in plain
     marked = {"x": "possibly_constant"}
-    assert "!" not in str(run_on({"x": 2.0}, {"x": np.full((2, 50), 2.0)}, 1, None, marked, False))
+    assert "!" not in str(run_on({"x": 1.0}, {"x": np.full((2, 50), 2.0)}, 1, None, marked, False))
 
 
 @pytest.mark.parametrize(("odd", "attribute"), [(NAN, "na_valid"), (-INF, "inf_valid")])

@@ -26,3 +26,18 @@ def test_tries_are_bounded():
         sbc.generate_datasets(generator, 2)
     with pytest.raises(sbc.InputError, match="True or False"):
         sbc.generate_datasets(sbc.RejectionGenerator(BASE, lambda g: g["y"] > 0), 2)
+
+
+def test_data_with_a_problem_are_rejected_or_explained():
+    def simulate(rng):
+        mu = rng.normal()
+        made = {"variables": {"mu": mu}, "generated": {"k": np.inf if mu > 0 else 1.0}}
+        return made | ({"problem": "k overflowed."} if mu > 0 else {})
+
+    plain = sbc.FunctionGenerator(simulate)
+    for generator in (plain, sbc.MixtureGenerator([plain, plain])):
+        kept = sbc.RejectionGenerator(generator, lambda generated: generated["k"] < 100)
+        assert sbc.generate_datasets(kept, 30, seed=1).variables["mu"].max() < 0
+        for careless in (generator, sbc.RejectionGenerator(generator, lambda generated: True)):
+            with pytest.raises(sbc.InputError, match="k overflowed"):
+                sbc.generate_datasets(careless, 30, seed=1)
