@@ -1,20 +1,34 @@
-"""Print false alarm rates, power and fits to stop: `python -m benchmarks.calibration`.
+"""Print false alarm rates, power and fits to stop: `python -m benchmarks.calibration [part ...]`.
 
-It needs ArviZ 1.x (Python 3.12 or newer), whose uniformity test it compares with.
+The parts are "right", "wrong", "claims" and "stops", which go through the public API, and "ranks",
+which tests simulated ranks at larger sizes and needs ArviZ 1.x (Python 3.12 or newer).
 """
+
+import re
+import sys
+from collections import Counter
 
 import numpy as np
 from scipy.special import ndtri
 
-from benchmarks.simulated_ranks import DRAWS, count, faults, null_ranks, sticky_ranks, study_ranks
+from benchmarks import scenarios
+from benchmarks.simulated_ranks import DRAWS, count, faults, null_ranks, sticky_ranks
 from sbcframe.maths.bands import gamma_threshold
 from sbcframe.maths.gamma import log_gamma
 from sbcframe.maths.sequential import Evidence
 from sbcframe.maths.uniformity import robust_p, uniformity_p
+from sbcframe.tables.rejections import ARRAYS_SHARE, DEPENDENCE_SHARE
 
+API_RUNS = 400
 RUNS = 2000
 ALPHA, EARLY = 0.05, 0.01
+OWN_SHARE = 1 - DEPENDENCE_SHARE - ARRAYS_SHARE  # the least that a variable's own ranks get
 SIZES = [(20, 9), (20, 99), (20, 999), (100, 99), (1000, 9), (1000, 99), (5000, 999)]
+STUDY = [
+    (name, 3)
+    for name in ("prior only", "uncorrelated", "small bias", "one missing", "non-monotone")
+]
+STUDY += [("one missing", 20)]
 LAYOUTS = [(1, 0), (8, 0), (8, 0.8), (500, 0), (500, 0.8)]  # variables, and their correlation
 
 
@@ -82,7 +96,7 @@ def early_false_alarms(rng):
 
 
 def our_test(rng, counts):
-    return uniformity_p(counts) <= ALPHA
+    return uniformity_p(counts) <= ALPHA * OWN_SHARE
 
 
 def gamma_test(rng, counts):
@@ -123,19 +137,44 @@ def power(rng):
     yield "none: false alarms at 200 simulations", *(f"{rate:.1%}" for rate in rates), ""
 
 
-def fits_to_stop(rng):
-    cases = [("prior only", 3, 10), ("uncorrelated", 3, 30), ("small bias", 3, 35)]
-    cases += [("one missing", 3, 50), ("non-monotone", 3, 100), ("one missing", 20, 320)]
-    for scenario, n_obs, target in cases:
-        ranks = np.array([study_ranks(rng, scenario, 2 * target, n_obs) for _ in range(400)])
-        tests = Evidence.p_values, Evidence.robust_p_values
-        medians = [np.median(stopping_points(ranks, DRAWS, test)) for test in tests]
-        shown = [f"{m:.0f}" if np.isfinite(m) else f"over {2 * target}" for m in medians]
-        yield scenario, n_obs, *shown, target
+def shares(rng, scenario, n_sims, runs=API_RUNS):
+    found = Counter(scenario(rng, n_sims).check().status for _ in range(runs))
+    return [f"{found[status] / runs:.1%}" for status in ("fail", "inconclusive", "pass")]
 
 
-def main():
-    rngs = np.random.default_rng(1).spawn(4)
+def claims(rng):
+    """Plant the very faults that a pass says it could have missed, and count the failures."""
+    for name, n_sims, model in (
+        ("independent draws", 50, scenarios.normal),
+        ("independent draws", 400, scenarios.normal),
+        ("MCMC, ESS 5%", 200, lambda **fault: scenarios.mcmc(0.9, **fault)),
+    ):
+        verdict = next(v for _ in range(99) if (v := model()(rng, n_sims).check()))
+        shift, low, high, correlation = map(float, re.findall(r"\d\.\d+", verdict.notes[0]))
+        planted = {
+            f"a bias of {shift}": {"shift": shift},
+            f"sd {low} times": {"scale": low},
+            f"sd {high} times": {"scale": high},
+            f"a correlation of {correlation}": {"correlation": correlation},
+        }
+        for fault, size in planted.items():
+            yield name, n_sims, fault, shares(rng, model(**size), n_sims, API_RUNS // 2)[0]
+
+
+def fits_to_stop(rng, runs=61):
+    cases = {
+        "a flat prior": scenarios.stopping(sd=np.inf),
+        "returns the prior": scenarios.stopping(first=3),
+        "the first of 3 observations is ignored": scenarios.stopping(first=1),
+    }
+    for name, n_obs in STUDY:
+        cases[f"the study: {name}, of {n_obs} observations"] = scenarios.study(name, n_obs)
+    for name, scenario in cases.items():
+        yield name, f"{np.median([len(scenario(rng, 600)) for _ in range(runs)]):.0f}"
+
+
+def on_ranks(rng):
+    rngs = rng.spawn(3)
     layouts = [f"{n} correlated" if rho else f"{n} independent" for n, rho in LAYOUTS[1:]]
     header = ["simulations", "`max_rank`", "1 variable", *layouts]
     table("False alarms", header, false_alarms(rngs[0]))
@@ -143,9 +182,22 @@ def main():
     table("False alarms with early stopping", header, early_false_alarms(rngs[1]))
     header = ["fault", "sbcframe", "gamma", "ArviZ", "sbcframe / gamma"]
     table("Simulations for 80% power", header, power(rngs[2]))
-    header = ["scenario", "observations", "median", "median, robust test alone", "target"]
-    table("Fits until an early stop", header, fits_to_stop(rngs[3]))
 
+
+def verdicts(title, cases, rng, runs):
+    rows = ((name, n, *shares(rng, scenario, n, runs)) for name, (scenario, n) in cases.items())
+    table(title, ["case", "simulations", "fail", "inconclusive", "pass"], rows)
+
+
+PARTS = {
+    "right": lambda rng: verdicts("Right fits", scenarios.RIGHT, rng, API_RUNS),
+    "wrong": lambda rng: verdicts("Wrong fits", scenarios.WRONG, rng, API_RUNS // 2),
+    "claims": lambda rng: table("Claims", ["draws", "simulations", "fault", "found"], claims(rng)),
+    "stops": lambda rng: table("Fits until a stop", ["fault", "median"], fits_to_stop(rng)),
+    "ranks": on_ranks,
+}
 
 if __name__ == "__main__":
-    main()
+    for number, (name, part) in enumerate(PARTS.items()):
+        if name in (sys.argv[1:] or PARTS):
+            part(np.random.default_rng([1, number]))

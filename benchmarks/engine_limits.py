@@ -1,7 +1,9 @@
-"""Print what the limits on R-hat and divergences do to real fits: `python -m benchmarks.engine_limits`.
+"""Print what the verdict's limits on R-hat and divergences do to real fits.
 
-It needs NumPyro, and runs its NUTS at the backend's default settings.
+Run `python -m benchmarks.engine_limits`. It needs NumPyro, and uses the backend's defaults.
 """
+
+import re
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,7 +51,9 @@ def mixture(y=None):
     mu = numpyro.sample("mu", dist.Normal(3, 1).expand([2]))
     weight = numpyro.sample("weight", dist.Uniform())
     weights = dist.Categorical(jnp.array([weight, 1 - weight]))
-    numpyro.sample("y", dist.MixtureSameFamily(weights, dist.Poisson(jnp.exp(mu))).expand([50]), obs=y)
+    numpyro.sample(
+        "y", dist.MixtureSameFamily(weights, dist.Poisson(jnp.exp(mu))).expand([50]), obs=y
+    )
 
 
 MODELS = {
@@ -67,10 +71,15 @@ def rows():
         datasets = sbc.generate_datasets(NumPyroGenerator(model, observed=["y"]), N_SIMS, seed=1)
         results = sbc.compute_sbc(datasets, NumPyroBackend(model), n_jobs=1)
         rhat, shares = results.default_diagnostics["max_rhat"], results.context.divergent_shares
+        exceeded = re.findall(r'waive="(rhat|divergences)"', " ".join(results.check().reasons))
         masks = rhat > 1.01, rhat > BAD_RHAT, shares > 0, shares > HEAVY_DIVERGENCE
-        yield name, *(f"{mask.mean():.0%}" for mask in masks), results.check().status
+        yield name, *(f"{mask.mean():.0%}" for mask in masks), ", ".join(exceeded) or "none"
 
 
 if __name__ == "__main__":
     header = ["model", "R-hat over 1.01", f"over {BAD_RHAT}", "any divergence"]
-    table(f"Shares of {N_SIMS} fits", [*header, f"over {HEAVY_DIVERGENCE:.0%}", "verdict"], rows())
+    table(
+        f"Shares of {N_SIMS} fits",
+        [*header, f"over {HEAVY_DIVERGENCE:.0%}", "limits exceeded"],
+        rows(),
+    )

@@ -6,6 +6,7 @@ for all simulations at once, which is what lets each be run thousands of times.
 
 import numpy as np
 from scipy.signal import lfilter
+from scipy.special import ndtr, ndtri
 
 import sbcframe as sbc
 
@@ -17,14 +18,20 @@ def ranked(truth, draws, y, **options):
     return sbc.results_from_draws({"mu": truth}, {"mu": draws}, generated=generated, **options)
 
 
-def normal(n_obs=3, first=0, prior_sd=1.0, shift=0.0, scale=1.0):
+def slope(correlation):
+    """Return the shift per sd of a datum that gives the ranks this correlation with it."""
+    return correlation / np.sqrt(1 - correlation**2)
+
+
+def normal(n_obs=3, first=0, prior_sd=1.0, shift=0.0, scale=1.0, correlation=0.0):
     """One mean with a standard normal prior. The fit sees the observations from `first` on."""
 
     def scenario(rng, n_sims):
         mu = rng.normal(size=n_sims)
         y = rng.normal(mu[:, None], 1, (n_sims, n_obs))
         precision = n_obs - first + prior_sd**-2
-        errors = rng.normal(shift, scale, (n_sims, DRAWS)) / np.sqrt(precision)
+        offset = shift + slope(correlation) * y[:, :1] / np.sqrt(2)
+        errors = rng.normal(offset, scale, (n_sims, DRAWS)) / np.sqrt(precision)
         draws = y[:, first:].sum(axis=1, keepdims=True) / precision + errors
         return ranked(mu, draws, y, iid_draws=True)
 
@@ -67,7 +74,18 @@ def chain(rng, shape, coefficient):
     return lfilter([1], [1, -coefficient], noise)
 
 
-def mcmc(coefficient, size=1, noise_sd=1.0, scale=1.0, chains=1, draws=1000, slow=0.0, **options):
+def mcmc(
+    coefficient,
+    size=1,
+    noise_sd=1.0,
+    scale=1.0,
+    chains=1,
+    draws=1000,
+    slow=0.0,
+    shift=0.0,
+    correlation=0.0,
+    **options,
+):
     """Means with one observation each, sampled by AR(1) chains.
 
     A `slow` share of the variance is a drift that all elements share, with coefficient 0.98.
@@ -84,6 +102,7 @@ def mcmc(coefficient, size=1, noise_sd=1.0, scale=1.0, chains=1, draws=1000, slo
         errors = np.sqrt(1 - slow) * chain(rng, (n_sims, size, chains, draws), coefficient)
         if slow:
             errors += np.sqrt(slow) * chain(rng, (n_sims, 1, chains, draws), 0.98)
+        mean = mean + sd * (shift + slope(correlation) * y / np.sqrt(1 + noise_sd**2))
         values = np.moveaxis(mean[..., None, None] + scale * sd * errors, 1, -1)
         return ranked(mu, values, y, **options)
 
@@ -142,6 +161,47 @@ def stopping(**fault):
     return lambda rng, n_sims: run(rng, n_sims, backend=backend, stop_early=True)
 
 
+ROOT = np.linalg.cholesky([[1.0, 0.8], [0.8, 1.0]]).T
+
+
+def simulate_pair(rng, n_obs):
+    mu = rng.normal(size=2) @ ROOT
+    return {"variables": {"mu": mu}, "generated": {"y": mu + rng.normal(size=(n_obs, 2)) @ ROOT}}
+
+
+def fit_pair(generated, rng, fault):
+    y, z = generated["y"], rng.normal(size=(DRAWS, 2))
+    seen = {"prior only": y[:0], "one missing": y[1:]}.get(fault, y)
+    z = z if fault == "uncorrelated" else z @ ROOT
+    if fault == "non-monotone":
+        u, knee = ndtr(z), np.where(y.mean(axis=0) > 0, 0.75, 0.25)
+        z = ndtri(np.where(u < 0.5, 2 * u * knee, 1 - 2 * (1 - u) * (1 - knee)))
+    bias = rng.normal(0, 0.3, 2) * (fault == "small bias")
+    return {"mu": bias + seen.sum(axis=0) / (len(seen) + 1) + z / np.sqrt(len(seen) + 1)}
+
+
+class StudyQuantities(sbc.DerivedQuantities):
+    def __init__(self, fault):
+        self.fault = fault
+
+    def compute(self, variables, generated, *, rng):
+        mu, y = variables["mu"], generated["y"]
+        a, b = mu.T
+        points = np.array([y.mean(axis=0), y[0], y[1]])[:, None]
+        joint, first, second = -(((points - mu) @ np.linalg.inv(ROOT)) ** 2).sum(axis=-1)
+        own = [a + b, a - b, first, second]
+        if self.fault == "non-monotone":
+            own = [a * y[:, 0].mean(), np.abs(a), np.where(a < 1, a, a - 5), np.sin(1 / a)]
+        return {f"q{i}": values for i, values in enumerate([a * b, joint, *own])}
+
+
+def study(fault, n_obs):
+    """A scenario of `vignettes/mvn_test_quantities.py`, with its 8 quantities, stopping early."""
+    generator = sbc.FunctionGenerator(simulate_pair, n_obs=n_obs)
+    backend, dquants = sbc.FunctionBackend(fit_pair, True, fault=fault), StudyQuantities(fault)
+    return lambda rng, n: run(rng, n, generator, backend, dquants=dquants, stop_early=True)
+
+
 def rejection(rng, n_sims):
     return run(rng, n_sims, sbc.RejectionGenerator(sbc.FunctionGenerator(simulate), is_positive))
 
@@ -158,7 +218,9 @@ def bayes_factor(rng, n_sims):
     mixture = sbc.MixtureGenerator([sbc.FunctionGenerator(simulate, sd=sd) for sd in (1, 3)])
     backends = [sbc.FunctionBackend(fit, True, sd=sd) for sd in (1, 3)]
     marginals = [log_marginal(1), log_marginal(3)]
-    return run(rng, n_sims, mixture, sbc.BayesFactorBackend(backends, mixture, log_marginals=marginals))
+    return run(
+        rng, n_sims, mixture, sbc.BayesFactorBackend(backends, mixture, log_marginals=marginals)
+    )
 
 
 def one_model_of_two(rng, n_sims):

@@ -5,7 +5,6 @@ from scipy import stats
 from scipy.special import ndtr, ndtri
 
 DRAWS = 99
-COVARIANCE = np.array([[1.0, 0.8], [0.8, 1.0]])
 
 
 def count(ranks, max_rank):
@@ -68,34 +67,3 @@ def faults():
         "10% of fits off by 2 sd*": 0.9 * uniform + 0.1 * given(ndtr(z - 2)),
         "mean off by 0.15 sd, sd 1.1 times*": given(ndtr((z - 0.15) / 1.1)),
     }
-
-
-def study_ranks(rng, scenario, n_sims, n_obs=3):
-    """Return the ranks, shaped (quantities, n), of one run of the multivariate normal study."""
-    root = np.linalg.cholesky(COVARIANCE).T
-    truth = rng.normal(size=(n_sims, 1, 2)) @ root
-    y = truth + rng.normal(size=(n_sims, n_obs, 2)) @ root
-    seen = {"prior only": y[:, :0], "one missing": y[:, 1:]}.get(scenario, y)
-    precision = seen.shape[1] + 1
-    z = rng.normal(size=(n_sims, DRAWS, 2))
-    if scenario != "uncorrelated":
-        z = z @ root
-    y_mean = y.mean(axis=1, keepdims=True)
-    if scenario == "non-monotone":
-        u, knee = ndtr(z), np.where(y_mean > 0, 0.75, 0.25)
-        z = ndtri(np.where(u < 0.5, 2 * u * knee, 1 - 2 * (1 - u) * (1 - knee)))
-    draws = seen.sum(axis=1, keepdims=True) / precision + z / np.sqrt(precision)
-    if scenario == "small bias":
-        draws += rng.normal(0, 0.3, (n_sims, 1, 2))
-    mu = np.concatenate([truth, draws], axis=1)
-    a, b = mu[..., 0], mu[..., 1]
-
-    def log_lik(point):  # up to terms that do not change ranks
-        return -(((point - mu) @ np.linalg.inv(root)) ** 2).sum(axis=-1)
-
-    if scenario == "non-monotone":
-        own = [a * y_mean[..., 0], np.abs(a), np.where(a < 1, a, a - 5), np.sin(1 / a)]
-    else:
-        own = [a + b, a - b, log_lik(y[:, :1]), log_lik(y[:, 1:2])]
-    values = np.array([a, b, a * b, log_lik(y_mean), *own])
-    return (values[..., 1:] < values[..., :1]).sum(axis=-1)

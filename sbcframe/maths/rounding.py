@@ -27,9 +27,10 @@ def tie_rounding(truth: Array, draws: Array, n_variables: int) -> None:
     matrix; zeros that cancellation left inexact; and values that underflow.
     """
     with np.errstate(all="ignore"):
-        size, first = np.abs(truth), draws[..., 0]
-        scale = _largest(np.fmax(size, np.abs(first))[:, :n_variables])
-        is_near = np.abs(first - truth) <= _LOOSEST * size
+        size, variables = np.abs(truth), draws[:, :n_variables]
+        # What counts as zero must not depend on the truth, or its ties would not be fair.
+        scale = _largest(np.maximum(variables.max(axis=2), -variables.min(axis=2)))
+        is_near = np.abs(draws[..., 0] - truth) <= _LOOSEST * size
         fits, elements = np.nonzero(is_near | (size <= _LOOSEST * scale[:, None] + _UNDERFLOW))
         true, values = truth[fits, elements, None], draws[fits, elements]
         inexact = ~_are_whole(values) | ~_are_whole(true)  # whole numbers never differ by rounding
@@ -50,10 +51,12 @@ def tie_rounding(truth: Array, draws: Array, n_variables: int) -> None:
         is_constant = error <= tolerance * np.abs(true)
 
         largest = _largest(np.abs(values))[:, None]
-        zero = np.fmax(tolerance * np.fmax(scale[fits, None], largest), _UNDERFLOW)
-        # A variable that is merely small is never exactly zero, and uses all its bits.
+        zero = np.fmax(tolerance * scale[fits, None], _UNDERFLOW)
+        # A variable that is merely small uses all its bits, and is never exactly zero, nor
+        # exactly minus another draw.
         has_zero = (is_underflow(values) | is_underflow(true)).any(axis=1, keepdims=True)
         cancelled = _are_whole(np.frexp(true)[0] * 2**_CANCELLED_BITS)[:, None]
+        cancelled |= (_n_distinct(np.abs(values)) < _n_distinct(values))[:, None]
         cancelled = (cancelled | (np.abs(true) <= 1e-6 * largest)) & (largest <= zero)
         is_zero = (has_zero | cancelled) & (np.abs(true) <= zero) & (np.abs(values) <= zero)
         draws[fits, elements] = np.where(is_constant | is_zero, true, values)
@@ -85,6 +88,11 @@ def _precision(values: Array, whole_counts: bool) -> Array:
 def _are_whole(values: Array) -> Array:
     marked: Array = (values == np.rint(values)).all(axis=-1)
     return marked
+
+
+def _n_distinct(values: Array) -> Array:
+    counts: Array = 1 + np.count_nonzero(np.diff(np.sort(values)), axis=1)
+    return counts
 
 
 def _largest(values: Array) -> Array:

@@ -86,7 +86,9 @@ class Mixing:
             correlation = np.sin(side.clip(-1.35, 1.35))
             excess = np.where(max_rank < _MANY_RANKS, side, correlation / (1 - np.abs(correlation)))
             bend += np.abs(total(4 * excess / (max_rank + 5), mixed))
-            bend += total(_SLOW_PART / worst.clip(6), mixed) + np.abs(total(rows.known("bend"), mixed))
+            bend += total(_SLOW_PART / worst.clip(6), mixed) + np.abs(
+                total(rows.known("bend"), mixed)
+            )
         self.shift: Array = (bend / np.sqrt(n_sims) - _HARMLESS_SHIFT).clip(0)
 
 

@@ -7,6 +7,7 @@ from the prior.
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from sbcframe.arguments import counted
 from sbcframe.maths.arrays import Array
@@ -17,7 +18,7 @@ HEAVY_DIVERGENCE = 0.01  # of a fit's transitions
 TOLERATED_SHARE = 0.1  # of the fits
 
 _GROSS_RHAT = 1.3  # which chance does not reach, even among thousands of variables
-_INDEPENDENT_ESS = 0.8
+_INDEPENDENT_ESS = {"ess_bulk": 0.85, "ess_tail": 0.7}  # per draw; short chains fall short of 1
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,11 @@ def mixing_advice(rows: Rows, worst: WorstRhat, run: RunContext | None) -> str:
 
 
 def look_independent(rows: Rows, n_draws: Array) -> bool:
-    """Tell whether nearly every variable's ESS is about its fit's number of draws."""
-    ratios = np.fmin(rows.known("ess_bulk"), rows.known("ess_tail")) / n_draws[rows.stats["sim_id"]]
-    known = ~np.isnan(ratios)
-    means = np.bincount(rows.codes[known], ratios[known], len(rows.names))
-    return bool(known.any() and (means >= _INDEPENDENT_ESS * rows.count(known)).all())
+    """Tell whether every variable's ESS is about its fit's number of draws."""
+    sizes = n_draws[rows.stats["sim_id"]]
+    ratios = pd.DataFrame({name: rows.known(name) / sizes for name in _INDEPENDENT_ESS})
+    means = ratios.groupby(rows.codes).mean().dropna()
+    return bool(len(means) and (means >= pd.Series(_INDEPENDENT_ESS)).all(axis=None))
 
 
 def divergence_problem(run: RunContext) -> str:

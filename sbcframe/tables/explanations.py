@@ -134,7 +134,9 @@ def _cause(found: Rejections, variable: int, test: Any, unused: dict[str, None])
         return "the fit makes too little use of it"
     if test.shape != "trend":
         return f"the posterior is too {'low' if test.correlation > 0 else 'high'} there"
-    return "the fit follows it too closely" if z < -_CLEAR_Z else "the fit responds to it wrongly"
+    if z < -_CLEAR_Z:
+        return "the fit follows it too closely, as with a missing prior or data counted twice"
+    return "the fit responds to it wrongly"
 
 
 def _of_arrays(found: Rejections) -> list[str]:

@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pandas as pd
 
-from sbcframe.arguments import listing
 from sbcframe.maths.dependence import detectable_correlation
 from sbcframe.maths.sensitivity import detectable_scale, detectable_shift
 from sbcframe.tables.autocorrelation import allow_for
@@ -29,7 +28,9 @@ class Sensitivity:
             grids[lower.index] = np.minimum(grids[lower.index], lower)
         self._max_rank = int(grids[tested].min())
         # Draws with too low an ESS are worth at least one.
-        self._is_sticky = bool((found.rows.count(found.mixing.is_low) > ranks.n_sims / 4)[tested].any())
+        self._is_sticky = bool(
+            (found.rows.count(found.mixing.is_low) > ranks.n_sims / 4)[tested].any()
+        )
         self._useful_draws = 1 if self._is_sticky else self._max_rank
         self._shift = detectable_shift(self._n_sims, self._useful_draws, self._level)
 
@@ -46,7 +47,9 @@ class Sensitivity:
 
     def __str__(self) -> str:
         # Dependent draws make a posterior look narrow, which can cancel its being too wide.
-        level = allow_for(np.array(self._level), -self._found.mixing.shift[self._found.tested].max())
+        level = allow_for(
+            np.array(self._level), -self._found.mixing.shift[self._found.tested].max()
+        )
         low, high = detectable_scale(self._n_sims, self._max_rank, max(float(level), 1e-300))
         widths = f"a posterior sd {low:.2f} to {high:.2f} times the right one"
         if self._is_sticky or not low:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from plots.helpers import (
     drawn,
@@ -29,3 +30,12 @@ def test_every_variable_is_a_point_on_the_verdicts_side_of_the_line():
     assert shapes[0][1] > 1.4
     assert "too narrow: sigma" in words(what)
     assert layout_faults(figure) == []
+
+
+def test_a_failing_scalar_among_arrays_keeps_its_label():
+    names = [*(f"a[{i}]" for i in range(300)), "tau", *(f"b[{i}]" for i in range(3)), "s"]
+    names += [f"c[{i}]" for i in range(300)]
+    stats = pd.DataFrame({"variable": np.repeat(names, 50), "max_rank": 49})
+    stats["rank"] = np.where(stats["variable"] == "tau", 0, np.tile(range(50), len(names)))
+    labels = [label.get_text() for label in plots.plot_overview(stats).axes[0].get_yticklabels()]
+    assert {"a", "tau", "c"} <= set(labels)

@@ -115,7 +115,9 @@ def test_shuffled_statistics_from_r(plot, data_dir):
 def test_a_sticky_sampler_is_not_shown_as_failing():
     results = sbc.compute_sbc(models.datasets(300), models.Sticky(0.995), n_jobs=1, thin_ranks=10)
     assert results.check().outcomes["mu[0]"] == "inconclusive"
-    assert re.match("inconclusive: .*the draws are to blame", words(results.plot_ecdf_diff().axes[0]))
+    assert re.match(
+        "inconclusive: .*the draws are to blame", words(results.plot_ecdf_diff().axes[0])
+    )
 
 
 def test_empty_results_have_nothing_to_plot():

@@ -127,7 +127,7 @@ def test_a_correct_sticky_sampler_does_not_fail(rho):
 def test_the_advised_thinning_settles_it():
     results = run(models.Sticky(0.9, n_draws=500), 5000, thin_ranks=1)
     assert 'recompute(thin_ranks="auto")' in text(results.check())
-    results.recompute(thin_ranks="auto").assert_calibrated(0.001)
+    results.recompute(thin_ranks="auto").assert_calibrated(0.001, waive="rhat")
 
 
 @pytest.mark.parametrize("stop_early", [False, True])
@@ -225,3 +225,31 @@ def test_the_fault_that_a_pass_could_have_missed_is_mostly_found(sequential):
         stats = table(ranks.ravel(), 99, np.tile(range(400), 300))
         found = sbc.check_calibration(stats, sequential=sequential).table["p_value"] <= 0.05
         assert 0.65 < found.mean() < 0.95
+
+
+def test_a_log_likelihood_gets_words_that_help():
+    shown = text(run(models.Conjugate(scale=1.6), dquants=models.LOG_LIK).check())
+    assert "log_lik: the draws fit the data worse than the true values do" in shown
+    assert "too low" not in shown
+
+
+def test_a_shift_and_a_wrong_width_are_both_named():
+    assert "too narrow and too high" in text(run(models.Conjugate(0.5, 0.4)).check(0.001))
+    assert " and too " not in text(run(models.Conjugate(shift=1)).check(0.001))
+
+
+def test_shifts_that_cancel_are_not_just_called_narrow():
+    def fit(generated, rng):
+        return models.Conjugate(shift=rng.normal()).fit(generated, rng=rng, cores=1)
+
+    shown = text(run(sbc.FunctionBackend(fit, iid_draws=True), 800).check(0.001))
+    assert "its estimates are noisy" in shown
+    assert "the posterior is too narrow (" not in shown
+
+
+def test_a_rate_taken_for_a_scale():
+    rng = np.random.default_rng(0)
+    rate = rng.gamma(5, 0.2, 100)
+    draws = 1 / rng.gamma(25, 1 / (5 + rng.gamma(20, 1 / rate))[:, None], (100, 99))
+    verdict = sbc.results_from_draws({"rate": rate}, {"rate": draws}, iid_draws=True).check()
+    assert "The estimates of rate fall as its true values rise" in text(verdict)

@@ -56,3 +56,17 @@ def test_unclear_axes_need_shapes():
     with pytest.raises(sbc.InputError, match="shapes="):
         sbc.posterior_datasets(*arguments)
     assert sbc.posterior_datasets(*arguments, shapes={"mu": (60,)}).shapes == {"mu": (60,)}
+
+
+def test_truths_from_a_markov_chain_lie_several_autocorrelation_times_apart():
+    class Numbered(models.Sticky):
+        def fit(self, generated, *, rng, cores):
+            draws = super().fit(generated, rng=rng, cores=cores)["mu"]
+            fits.append(draws[:, 0])
+            return {"mu": draws}
+
+    fits = []
+    truths = posterior_datasets(Numbered(0.8, n_draws=4000), 250).variables["mu"][:, 0]
+    positions = [np.flatnonzero(np.isin(fit, truths)) for fit in fits]
+    assert sum(map(len, positions)) == 250
+    assert min(np.diff(found).min(initial=99) for found in positions) > 2 * 9  # (1 + .8) / (1 - .8)
