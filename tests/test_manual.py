@@ -26,7 +26,7 @@ def run(code, folder):
         pytest.importorskip(engine)
         if engine.endswith(".stan"):
             try:
-                sys.modules["cmdstanpy"].cmdstan_path()
+                pytest.importorskip("cmdstanpy").cmdstan_path()
             except ValueError as error:
                 pytest.skip(str(error))
     (folder / "example.py").write_text(code, "utf-8")

@@ -132,6 +132,7 @@ class Results:
             data=DataCovariates(self.datasets, self.index_base),
             array_stats=self.array_stats,
             array_sizes=Counter(map(array_name, self.stats["variable"].unique().tolist())),
+            n_draws=self._n_draws,
             divergent_shares=self._largest("n_divergent") / np.maximum(self._n_draws, 1),
             inner_rhats=self._largest("max_rhat"),
             has_modes=partial(refitting.has_modes, self.datasets, self.records, self.runs),
@@ -289,12 +290,18 @@ class Results:
         return [name for name in table if name.rpartition(".")[2] == key]
 
     def _unused_data(self) -> tuple[str, ...]:
-        if "unused_data" not in self._backend_columns("unused_data"):
-            return ()
-        texts = self.backend_diagnostics["unused_data"].dropna().astype(str).unique()
-        names = dict.fromkeys(name.strip() for text in texts for name in text.split(","))
+        """Return the entries that the backend, or each model of a mixture, never reads."""
+        unused = [
+            {
+                name.strip()
+                for text in self.backend_diagnostics[key].dropna().unique()
+                for name in str(text).split(",")
+            }
+            for key in self._backend_columns("unused_data")
+        ]
         attributes = self.datasets.var_attributes
-        return tuple(name for name in names if name and HIDDEN not in attributes.get(name, ()))
+        names = sorted(set.intersection(*unused) - {""}) if unused else ()
+        return tuple(name for name in names if HIDDEN not in attributes.get(name, ()))
 
     def _largest(self, key: str) -> Array:
         largest = np.zeros(len(self))

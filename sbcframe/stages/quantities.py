@@ -22,25 +22,35 @@ from sbcframe.concepts.values import as_numbers, copied, read_only
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.ranks import LAST_BITS
+from sbcframe.maths.rounding import DOUBLE, SINGLE, TextFormat, are_single
 
 
-def with_truth(draws: Draws, truth: Mapping[str, Array]) -> dict[str, Array]:
+def with_truth(draws: Draws, truth: Mapping[str, Array]) -> tuple[dict[str, Array], list[float]]:
     """Return the shared variables as (draws + 1, *shape) arrays, with the truth last.
 
-    Truth and draws then go through the very same code, in the same precision.
+    Truth and draws then go through the very same code. A draw that equals the truth in the coarser
+    of their precisions is set to it, and the list has each variable's tolerance for rounding.
     """
-    return {name: _stacked(draws[name], value) for name, value in truth.items() if name in draws}
+    names = [name for name in truth if name in draws.arrays]
+    owns, trues = [draws.arrays[name] for name in names], [truth[name] for name in names]
+    text, stacked, tolerances = TextFormat.of(owns) or TextFormat.of(trues), {}, []
+    for name, *singles in zip(names, are_single(owns), are_single(trues), strict=True):
+        stacked[name] = _stacked(draws.arrays[name], truth[name], any(singles), text)
+        tolerances.append(max(SINGLE if any(singles) else DOUBLE, text.tolerance if text else 0))
+    return stacked, tolerances
 
 
-def _stacked(draws: Array, truth: Array) -> Array:
+def _stacked(draws: Array, truth: Array, single: bool, text: TextFormat | None) -> Array:
     draws = draws.reshape(draws.shape[0] * draws.shape[1], *truth.shape)
-    if draws.dtype == truth.dtype and truth.dtype.char in "d?":
+    if draws.dtype == truth.dtype and truth.dtype.char in "d?" and not (single or text):
         return read_only(np.concatenate([draws, truth[None]]))
     stacked = np.concatenate([draws, truth[None]], dtype=float)
     floats = [array.dtype for array in (draws, truth) if array.dtype.kind == "f"]
-    coarsest = min([np.dtype(float), *floats], key=lambda dtype: dtype.itemsize)
+    coarsest = min([np.dtype("f" if single else "d"), *floats], key=lambda dtype: dtype.itemsize)
     with np.errstate(all="ignore"):
         rounded = stacked.astype(coarsest)
+        if text and not single and truth.dtype.kind == "f":
+            rounded = text.rounded(stacked)
         stacked = np.where(rounded == rounded[-1], stacked[-1], stacked)
         whole = stacked.astype(bool if truth.dtype.kind == "b" else np.int64)
     # A discrete variable stays usable as an index or a mask, though engines may return floats.

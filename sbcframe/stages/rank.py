@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,10 @@ from sbcframe.stages.statistics import Signature, elements_of, fit_statistics
 
 _BLOCK_BYTES = 16 * 2**20
 
+# A fit's variables and quantities, each (draws + 1, *shape) with the truth last, and the variables'
+# tolerances for rounding.
+_Evaluated: TypeAlias = tuple[Record, list[Array], list[float]]
+
 
 def rank(
     tasks: Iterable[Task],
@@ -33,9 +38,7 @@ def rank(
     An exception in a quantity becomes the error of that task's record. After Ctrl-C, the fits that
     had been evaluated are still ranked.
     """
-    alike: dict[tuple[Signature, int, int, int], list[tuple[Record, list[Array]]]] = defaultdict(
-        list
-    )
+    alike: dict[tuple[Signature, int, int, int], list[_Evaluated]] = defaultdict(list)
     nbytes = 0
 
     def rank_waiting() -> None:
@@ -49,8 +52,8 @@ def rank(
                 continue
             assert record.draws is not None
             try:
-                values, tags = with_truth(record.draws, simulation.truth), attributes
-                n_variables = len(values)
+                values, tolerances = with_truth(record.draws, simulation.truth)
+                tags = attributes
                 if quantities:
                     evaluate = partial(quantities.evaluate, values, simulation.data, record.stream)
                     derived, own_tags = generators.seeded_call(record.stream, "derived", evaluate)
@@ -61,8 +64,8 @@ def rank(
                 record.set_failed(error, capture.take())
                 continue
             record.rank_log = capture.take()
-            kind = signature, n_variables, record.draws.n_chains, record.n_draws
-            alike[kind].append((record, [*values.values()]))
+            kind = signature, len(tolerances), record.draws.n_chains, record.n_draws
+            alike[kind].append((record, [*values.values()], tolerances))
             if (nbytes := nbytes + 8 * record.n_draws * n_elements) > _BLOCK_BYTES:
                 rank_waiting()
                 nbytes = 0
@@ -71,22 +74,22 @@ def rank(
 
 
 def _rank_alike(
-    fits: list[tuple[Record, list[Array]]],
+    fits: list[_Evaluated],
     signature: Signature,
     n_variables: int,
     n_chains: int,
     n_draws: int,
     settings: Settings,
 ) -> None:
-    """Rank fits whose arrays, each (draws + 1, *shape) with the truth last, have equal shapes."""
-    records = [record for record, _ in fits]
+    """Rank fits whose arrays have equal shapes."""
+    records = [record for record, _, _ in fits]
     elements = elements_of(signature, settings.index_base)
     truth = np.empty((len(fits), len(elements.names)))
     draws = np.empty((*truth.shape, n_draws))
     cdf = np.full((*truth.shape, 2), np.nan) if any(record.cdf for record in records) else None
     start = 0
     for position, (name, _, _) in enumerate(signature):
-        values = np.array([arrays[position] for _, arrays in fits])
+        values = np.array([arrays[position] for _, arrays, _ in fits])
         values = values.reshape(len(fits), n_draws + 1, -1)
         own = slice(start, start := start + values.shape[2])
         truth[:, own], draws[:, own] = values[:, -1], values[:, :-1].swapaxes(1, 2)
@@ -94,7 +97,8 @@ def _rank_alike(
             for row, record in enumerate(records):
                 if record.cdf and name in record.cdf:
                     cdf[row, own] = record.cdf[name].reshape(-1, 2)
-    tie_rounding(truth, draws, sum(math.prod(shape) for _, shape, _ in signature[:n_variables]))
+    sizes = [math.prod(shape) for _, shape, _ in signature]
+    tie_rounding(truth, draws, sizes, n_variables, np.array([fit[2] for fit in fits]))
     keys = np.frombuffer(b"".join([record.stream[:8] for record in records]), "<u8")
     by_chain = draws.reshape(*truth.shape, n_chains, -1)
     blocks = fit_statistics(truth, by_chain, cdf, keys, elements, settings)

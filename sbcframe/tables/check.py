@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sbcframe.arguments import counted, listing, probability
+from sbcframe.concepts.schema import array_name
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.bands import gamma_threshold
@@ -74,8 +75,8 @@ def check_calibration(
         )
         return Verdict("inconclusive", table, findings, {}, alpha, 1, headline, (), ())
     level, ranks = _test_to_use(run, alpha, sequential), RankTable.of(x, variables)
-    found = Rejections(ranks, run, *level, covariates, _names("exclude", exclude))
-    return _Judgement(found, waived, is_selection=variables is not None).verdict()
+    found = Rejections(ranks, run, *level, covariates, excluded := _names("exclude", exclude))
+    return _Judgement(found, waived, excluded, is_selection=variables is not None).verdict()
 
 
 def assert_calibrated(x: Source, alpha: float = 0.05, **options: Any) -> None:
@@ -87,7 +88,9 @@ def assert_calibrated(x: Source, alpha: float = 0.05, **options: Any) -> None:
 
 
 class _Judgement:
-    def __init__(self, found: Rejections, waived: set[str], is_selection: bool) -> None:
+    def __init__(
+        self, found: Rejections, waived: set[str], excluded: set[str], is_selection: bool
+    ) -> None:
         self.found, self.rows, self.run = found, found.rows, found.run
         self.absent = self.run.absent if self.run and not is_selection else ()
         expected = self.run.n_sims if self.run else self.rows.count()
@@ -95,6 +98,12 @@ class _Judgement:
         self.in_doubt = found.doubted.copy()
         self.fit_problems: list[str] = []
         self.waivers: list[str] = []
+        if excluded:
+            self.waivers.append(f"The ranks were not tested against {listing(sorted(excluded))}.")
+        if self.run and self.run.absent and is_selection:
+            self.waivers.append(
+                f"Not checked, because the fits lack them: {listing(self.run.absent)}."
+            )
         for waiver, culprits, fact, advice in self._fit_problems():
             if waiver in waived:
                 self.waivers.append(f"Waived: {fact}")
@@ -197,6 +206,8 @@ class _Judgement:
                 "If fits fail only on extreme data, the others still hold for the other data: keep "
                 "such datasets out with RejectionGenerator, or narrow the prior."
             )
+            if self.missing_share.max() > 0.5:
+                advice = "See results.errors, and the column has_na of results.stats."
             yield "missing", gappy, fact, advice
 
     def _excused_rejections(self) -> Iterator[str]:
@@ -244,7 +255,17 @@ class _Judgement:
         if not found.tested.any():
             return ["No variable has ranks that could show a fault."]
         if self.run and self.run.stopped:
-            return ["The run was stopped early, on evidence that this check does not confirm."]
+            return [
+                "The evidence that stopped the run is not confirmed by this check. If that came "
+                'from data that the fit is not meant to use, make them "hidden" and run again.'
+            ]
+        given = self.run.data.given_truths if self.run else set()
+        if (stuck := found.tied & [array_name(name) in given for name in self.rows.names]).any():
+            return [
+                f"The data repeat the true values of {self._names(stuck)}, and the draws never "
+                "leave them, as when a sampler starts there and is stuck. If they are known, "
+                'make them "hidden".'
+            ]
         if problem := Sensitivity(found).problem():
             return [problem]
         if (same := safeguards.same_exact_posterior(self.rows)).any():
@@ -268,6 +289,11 @@ class _Judgement:
             notes.append(f"{counted(run.n_bad_fits, 'fit')} had bad diagnostics.")
         if run and run.unused_data:
             notes.append(f"The model never reads these data: {listing(run.unused_data)}.")
+        if run and run.data.unread:
+            notes.append(
+                f"The ranks were not tested against {listing(sorted(run.data.unread), 5)}, which "
+                "could not be read as numbers. Describe them with check(covariates=...)."
+            )
         if run and run.n_left_out:
             notes.append(
                 f"This subset leaves out {counted(run.n_left_out, 'simulation')}. Choosing by "

@@ -1,6 +1,9 @@
 """Numbers that describe each dataset, for ranks to be tested against."""
 
+import contextlib
+import functools
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -23,9 +26,11 @@ GivenCovariate: TypeAlias = Callable[[Any], Any] | ArrayLike
 _MOST_NUMBERS, _MOST_SEQUENTIAL_NUMBERS = 10_000, 500
 _MOST_VALUES = 2 * 10**7
 _MOST_MEANS = 50  # of the rows, and of the columns, of one matrix
-_MOST_COLUMNS = 20  # of one matrix, to correlate with vectors
-_MOST_CORRELATIONS = 200
-_MOST_OBSERVATIONS = 2000  # in a correlation
+_MOST_COLUMNS = 200  # of one matrix, to pair with vectors
+_MOST_PAIRED_COLUMNS = 8  # to pair with each other
+_MOST_COVARIANCES = 400
+_MOST_PARTS = 50  # of a ragged list, or levels of a text
+_MOST_OBSERVATIONS = 2000  # in a covariance
 _CHUNK_VALUES = 2**21
 
 SEQUENTIAL_TEMPLATE = 10
@@ -52,10 +57,20 @@ class Covariates:
 
 
 class DataCovariates:
-    """The summaries and the single numbers of the data, computed when they are first needed."""
+    """The summaries and the single numbers of the data, computed when they are first needed.
+
+    Attributes
+    ----------
+    given_truths : set of str
+        The variables whose true values some entry repeats, as starting points do. `get` fills it.
+    unread : set of str
+        The entries that hold neither numbers nor text. `get` fills it.
+    """
 
     def __init__(self, datasets: Datasets, index_base: int) -> None:
         self.datasets, self._index_base = datasets, index_base
+        self.given_truths: set[str] = set()
+        self.unread: set[str] = set()
         self._found: dict[tuple[bool, frozenset[str]], tuple[Covariates, Covariates]] = {}
 
     def get(self, sequential: bool, exclude: Collection[str] = ()) -> tuple[Covariates, Covariates]:
@@ -87,11 +102,14 @@ class DataCovariates:
                 with np.errstate(all="ignore"):
                     for name, entries_read, values in self._summaries(stacked):
                         if (name, entries_read) not in summaries:
-                            summaries[name, entries_read] = np.full(len(data), np.nan)
+                            absent = 0.0 if " == " in name else np.nan
+                            summaries[name, entries_read] = np.full(len(data), absent)
                         summaries[name, entries_read][chunk] = values
                 for name, (shape, at) in picked.items():
-                    if (name, shape) in shapes:
-                        numbers[name][chunk] = stacked[name].reshape(len(stacked[name]), -1)[:, at]
+                    if name in stacked and stacked[name].shape[2:] == shape[1:]:
+                        flat = stacked[name].reshape(len(stacked[name]), -1)
+                        if flat.shape[1] >= math.prod(shape):
+                            numbers[name][chunk] = flat[:, at]
         schema, base = self.datasets.schema, self._index_base
         single = Covariates(
             [x for name, found in picked.items() for x in schema.labels_at(name, *found, base)],
@@ -105,7 +123,9 @@ class DataCovariates:
     def _entries(self, exclude: frozenset[str], n_first: int | None) -> list[dict[str, Array]]:
         """Return each dataset's numeric entries, but not those that the fit is not meant to use."""
         datasets = self.datasets
-        data = [dict(_numeric_entries(generated)) for generated in datasets.frozen_data]
+        data = [
+            dict(_numeric_entries(generated, "", self.unread)) for generated in datasets.frozen_data
+        ]
         names = dict.fromkeys(itertools.chain.from_iterable(data))
         known = {str(key) for generated in datasets.frozen_data for key in generated}.union(names)
         for name in exclude - known:
@@ -114,12 +134,12 @@ class DataCovariates:
                 f"{suggestion(name, known)} They are: {listing(sorted(known))}."
             )
         hidden = exclude.union(n for n, tags in datasets.var_attributes.items() if HIDDEN in tags)
-        unused = {
-            name
-            for name in names
-            if any(name == other or name.startswith(f"{other}.") for other in hidden)
-            or _is_a_truth(name, data[:n_first], datasets.variables)
-        }
+        self.unread -= hidden
+        unused = {name for name in names for other in hidden if _is_part(name, other)}
+        for name, (variable, truths) in itertools.product(names, datasets.variables.items()):
+            if _repeats(name, data[:n_first], truths):
+                unused.add(name)
+                self.given_truths.add(variable)
         return [{n: a for n, a in e.items() if n not in unused} for e in data] if unused else data
 
     def _summaries(self, stacked: dict[str, Array]) -> Iterator[tuple[str, tuple[str, ...], Any]]:
@@ -143,16 +163,18 @@ class DataCovariates:
                             yield f"mean({name}[{index.format(i)}])", (name,), means
                 for i in range(min(array.shape[2], _MOST_COLUMNS)):
                     columns[f"{name}[:,{i + base}]", name] = array[..., i]
-        # A regression's data inform it through these. Pairs with a vector come first.
-        pairs = [
-            (a, b)
-            for a, b in itertools.combinations(columns, 2)
-            if columns[a].shape[1] == columns[b].shape[1] > 1
-        ]
-        pairs = sorted(pairs, key=lambda pair: pair[0][1] == pair[1][1])[:_MOST_CORRELATIONS]
-        centred = {key: _centred(columns[key][:, :_MOST_OBSERVATIONS]) for p in pairs for key in p}
-        for a, b in pairs:
-            products = (centred[a] * centred[b]).mean(axis=1)
+        # A regression's data inform it through these.
+        vectors = [key for key in columns if key[0] == key[1]]
+        others = [key for key in columns if key[0] != key[1]]
+        pairs = itertools.chain(
+            itertools.combinations(vectors, 2),
+            itertools.product(others, vectors),
+            itertools.combinations(others[:_MOST_PAIRED_COLUMNS], 2),
+        )
+        matched = ((a, b) for a, b in pairs if columns[a].shape[1] == columns[b].shape[1] > 1)
+        centred = functools.cache(lambda key: _centred(columns[key][:, :_MOST_OBSERVATIONS]))
+        for a, b in itertools.islice(matched, _MOST_COVARIANCES):
+            products = (centred(a) * centred(b)).mean(axis=1)
             yield f"cov({a[0]}, {b[0]})", tuple(dict.fromkeys([a[1], b[1]])), products
 
 
@@ -177,6 +199,8 @@ def given_covariates(
         elif isinstance(values, pd.Series):
             values = values.sort_index()
         columns.append(as_numbers(values, f"The covariate {name!r}"))
+        if datasets is None and columns[-1].ndim == 1:  # a table may lack the last simulations
+            columns[-1] = columns[-1][:n_sims]
         if columns[-1].shape != (n_sims,):
             raise InputError(
                 f"The covariate {name!r} needs one number for each of the {n_sims:,} simulations, "
@@ -186,45 +210,64 @@ def given_covariates(
     return Covariates(list(map(str, given)), [()] * len(columns), values)
 
 
-def _numeric_entries(data: Any, prefix: str = "") -> Iterator[tuple[str, Array]]:
-    for name, value in data.items():
-        if type(value) is not np.ndarray:
-            if isinstance(value, dict | pd.DataFrame):
-                yield from _numeric_entries(value, f"{prefix}{name}.")
-                continue
-            try:
-                value = as_numbers(value, name)
-            except InputError:  # text, or a ragged list
-                continue
-        if value.dtype.kind in "biuf":
-            yield f"{prefix}{name}", value
+def _numeric_entries(data: Any, prefix: str, unread: set[str]) -> Iterator[tuple[str, Array]]:
+    for key, value in data.items():
+        if type(value) is np.ndarray and value.dtype.kind in "biuf":
+            yield f"{prefix}{key}", value
+        else:
+            yield from _as_entries(value, f"{prefix}{key}", unread)
 
 
-def _is_a_truth(name: str, data: list[dict[str, Array]], variables: Mapping[str, Array]) -> bool:
-    """Tell whether an entry just repeats true values, as starting points do."""
-    return any(
-        all(name in e and np.array_equal(e[name], t) for e, t in zip(data, truths, strict=False))
-        for truths in variables.values()
-        if truths.dtype.kind == "f" and not np.array_equal(truths[0], np.rint(truths[0]))
+def _as_entries(value: Any, name: str, unread: set[str]) -> Iterator[tuple[str, Array]]:
+    """Yield numbers as they are, the parts of a container, and the indicators of a text."""
+    is_list = isinstance(value, list | tuple) or getattr(value, "dtype", None) == object  # noqa: E721
+    if is_list and np.iterable(value) and {type(item) for item in value} == {dict}:
+        value = pd.DataFrame(list(value))
+    if isinstance(value, dict | pd.DataFrame):
+        yield from _numeric_entries(value, f"{name}.", unread)
+        return
+    with contextlib.suppress(InputError):
+        yield name, as_numbers(value, name)
+        return
+    items = list(value) if np.iterable(value) and not isinstance(value, str | bytes) else [value]
+    if any(isinstance(item, str) for item in items):
+        texts = np.array(items, str)
+        for level in levels if len(levels := np.unique(texts)) <= _MOST_PARTS else ():
+            yield f"{name} == {str(level)!r}", (texts == level).reshape(np.shape(value))
+    elif is_list and len(items) <= _MOST_PARTS:
+        for position, item in enumerate(items):
+            yield from _as_entries(item, f"{name}[{position}]", unread)
+    elif value is not None:
+        unread.add(name)
+
+
+def _is_part(name: str, entry: str) -> bool:
+    return name == entry or name.startswith((f"{entry}.", f"{entry}[", f"{entry} == "))
+
+
+def _repeats(name: str, data: list[dict[str, Array]], truths: Array) -> bool:
+    """Tell whether an entry equals a variable's true values, too often for chance."""
+    pairs = zip(data, truths, strict=False)
+    return all(name in entries and np.array_equal(entries[name], t) for entries, t in pairs) and (
+        len(np.unique(truths[: len(data)], axis=0)) > 1
+        and (len(data) >= SEQUENTIAL_TEMPLATE or not np.array_equal(truths, np.rint(truths)))
     )
 
 
 def _pick_numbers(data: list[dict[str, Array]], budget: int) -> dict[str, tuple[Shape, Array]]:
-    """Choose positions, evenly spread, in the entries that vary but keep their shape."""
-    shapes = {
-        name: first.shape
-        for name, first in data[0].items()
-        if first.size > 1
-        and all(name in entries and entries[name].shape == first.shape for entries in data)
-        and any(entries[name] is not first for entries in data)
-    }
+    """Choose positions, evenly spread, in the rows that all datasets have of each entry."""
+    shapes = {}
+    for name, first in data[0].items():
+        arrays = [entries.get(name) for entries in data]
+        found = {None if array is None else array.shape for array in arrays}
+        varies = first.size > 1 and " == " not in name and any(a is not first for a in arrays)
+        if varies and all(shape and shape[1:] == first.shape[1:] for shape in found):
+            shapes[name] = min(filter(None, found))
     picked = {}
-    for done, name in enumerate(sorted(shapes, key=lambda name: data[0][name].size)):
-        count = min(size := data[0][name].size, budget // (len(shapes) - done))
-        picked[name], budget = (
-            (shapes[name], np.arange(count) * size // max(count, 1)),
-            budget - count,
-        )
+    for done, name in enumerate(sorted(shapes, key=lambda name: math.prod(shapes[name]))):
+        count = min(size := math.prod(shapes[name]), budget // (len(shapes) - done))
+        if count:
+            picked[name], budget = (shapes[name], np.arange(count) * size // count), budget - count
     return picked
 
 

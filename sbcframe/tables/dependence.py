@@ -63,6 +63,8 @@ class Dependence:
         self._sim_ids, self._positions, by_sim_id = _simulations(rows)
         data = run.data if run and by_sim_id else None
         self.covariates: dict[str, Covariates] = {}
+        if exclude and not data:
+            raise InputError("exclude names entries of the data, which a table lacks.")
         if data:
             self.covariates["summaries"], self.covariates["numbers"] = data.get(sequential, exclude)
         if covariates is not None:
@@ -97,7 +99,9 @@ class Dependence:
         ess = np.where(np.isnan(self._mixing.ess), max_rank, self._mixing.ess)
         with np.errstate(all="ignore"):
             estimates = mean + np.minimum(truth_weight / (ess + 1), 0.5) * (truth - mean)
-        return self._matrix(np.where(np.isfinite(estimates), estimates, np.nan), np.nan)
+        # The mean leaves out NaN draws, so where there are any it cannot treat the truth alike.
+        usable = np.isfinite(estimates) & (self._rows.known("has_na") != 1)
+        return self._matrix(np.where(usable, estimates, np.nan), np.nan)
 
     def levels(self, n_tested: int) -> dict[str, float]:
         """Return the part of the level that one test of each family gets."""

@@ -20,6 +20,7 @@ _LOG_LIKELIHOOD = re.compile(r"log_?lik|log_?dens|log_?prob|^lp__$", re.IGNORECA
 
 # Errors of location that cancel over the simulations pile ranks up at both ends too.
 _OR_SCATTERED = ", or off centre by amounts that vary between fits"
+_OVERUSED = "the fit follows it too closely, as with a missing prior or data counted twice"
 _OF_LOG_LIKELIHOOD = {
     "too low": "the draws fit the data worse than the true values do, as when the posterior is "
     "too wide, is off centre or leaves out data",
@@ -61,7 +62,10 @@ def failures(found: Rejections) -> list[str]:
     if len(worst) > _LISTED:
         lines.append(f"And {len(worst) - _LISTED:,} more: see the verdict's table and findings.")
     lines += _of_arrays(found)
-    if unused:
+    data = {
+        entry for c in found.dependence.covariates.values() for read in c.entries for entry in read
+    }
+    if unused and data - unused.keys():
         lines.append(
             f"If the fit is not meant to use {listing(unused, 3)}, as with held-out data, give it "
             f'the attribute "hidden" in var_attributes, or check(exclude={list(unused)[:3]}).'
@@ -79,8 +83,12 @@ def _of_variable(
             f"The estimates of {label} fall as its true values rise, as when a rate is taken for a "
             "scale, a sign is flipped or elements are swapped."
         )
-    for test in tests[:1] if is_quantity or inverted else tests:
+    if is_quantity or inverted:  # neither has a cause to name
+        tests = [] if found.own_failed[variable] else tests[:1]
+    for test in tests:
         cause = "" if is_quantity or inverted else _cause(found, variable, test, unused)
+        if len(tests) > 1 and cause == _OVERUSED:
+            continue  # it says no more than the estimate does
         lines.append(
             f"The ranks of {label} {_pattern(test)}{cause and ': '}{cause} "
             f"(adjusted p {p_text(test.p_adjusted)})."
@@ -135,7 +143,7 @@ def _cause(found: Rejections, variable: int, test: Any, unused: dict[str, None])
     if test.shape != "trend":
         return f"the posterior is too {'low' if test.correlation > 0 else 'high'} there"
     if z < -_CLEAR_Z:
-        return "the fit follows it too closely, as with a missing prior or data counted twice"
+        return _OVERUSED
     return "the fit responds to it wrongly"
 
 

@@ -1,5 +1,6 @@
 """All the tests of a verdict, sharing one level, and what they reject."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -48,6 +49,7 @@ class Rejections:
         self.tied = (ranks.n_sims > 0) & (self.knows_ties and safeguards.always_tied(rows))
         self.tested = (ranks.n_sims > 0) & ~self.tied
         self.mixing, self.underflows = Mixing(rows), safeguards.underflows(rows)
+        self._arrays = np.array([array_name(name) for name in rows.names], object)
         self.is_quantity = np.array([self._is_quantity(name) for name in rows.names])
         # A truth of exactly 0 is outside the model, also for the quantities that read it.
         excused = self.underflows | (self.is_quantity & self.underflows.any())
@@ -67,7 +69,13 @@ class Rejections:
         depends = np.bincount(codes[is_rejected], minlength=len(rows.names)) > 0
         self.own_failed: Array = (self.own.p_confirmed <= alpha) & ~excused
         self.failed: Array = self.own_failed | (depends & ~excused)
-        self.doubted: Array = ((self.own.p_adjusted <= alpha) | depends) & ~self.failed
+        is_excused = (self.arrays["p_adjusted"].to_numpy(float) <= alpha) & ~self.arrays[
+            "failed"
+        ].to_numpy(bool)
+        shares_error = np.isin(self._arrays, self.arrays["variable"].to_numpy()[is_excused])
+        self.doubted: Array = (
+            (self.own.p_adjusted <= alpha) | depends | shares_error
+        ) & ~self.failed
         self.excused: Array = self.doubted & excused
 
     def __bool__(self) -> bool:
@@ -79,7 +87,7 @@ class Rejections:
     def _test_arrays(self, excused: Array) -> pd.DataFrame:
         """Test the statistics of the arrays whose elements are all among the chosen variables."""
         columns = ["variable", "statistic", "diagnosis", "p_value", "p_adjusted", "failed"]
-        chosen = self._array_statistics(excused)
+        chosen = self._array_statistics()
         if not chosen or self.run is None:
             return pd.DataFrame(columns=columns)
         ranks = RankTable(choose_rows(self.run.array_stats, (), chosen))
@@ -89,17 +97,16 @@ class Rejections:
             ranks, shift, tested, self.alpha, ARRAYS_SHARE, self.sequential, has_fair_mean=False
         )
         statistics, _, arrays = zip(*(name.partition(" of ") for name in ranks.names), strict=True)
-        failed = tests.p_confirmed <= self.alpha
-        diagnosis = np.where(failed, tests.diagnosis, "")
+        rejected = tests.p_confirmed <= self.alpha
+        failed = rejected & ~np.isin(arrays, self._arrays[excused])
+        diagnosis = np.where(rejected, tests.diagnosis, "")
         found = arrays, statistics, diagnosis, tests.p_value, tests.p_confirmed, failed
         return pd.DataFrame(dict(zip(columns, found, strict=True)))
 
-    def _array_statistics(self, excused: Array) -> list[str]:
+    def _array_statistics(self) -> list[str]:
         if self.run is None or self.run.array_stats.empty:
             return []
-        arrays = pd.Series([array_name(name) for name in self.rows.names])
-        sizes = arrays.value_counts()
-        usable = set(arrays[self.tested]) - set(arrays[excused])
+        sizes, usable = Counter(self._arrays.tolist()), set(self._arrays[self.tested].tolist())
         return [
             name
             for name in self.run.array_stats["variable"].unique().tolist()

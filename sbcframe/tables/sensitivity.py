@@ -71,6 +71,10 @@ class Sensitivity:
             return ""
         limit = detectable_correlation(self._n_sims, self._alpha * DEPENDENCE_SHARE * min(trends))
         limit *= math.sqrt(1 + 2.1 / self._useful_draws)  # the noise in a rank among few draws
-        what = "the estimate" if list(levels) == [ESTIMATE] else "the estimate or the data"
+        what = (
+            "the estimate"
+            if list(levels) == [ESTIMATE]
+            else "the estimate or a simple summary of the data"
+        )
         size = f"a correlation under {limit:.2g}" if limit < 0.9 else "any correlation"
         return f" It could have missed {size} between ranks and {what}."

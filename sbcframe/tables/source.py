@@ -50,6 +50,7 @@ class RunContext:
     data: DataCovariates
     array_stats: pd.DataFrame  # the ranks of whole arrays' statistics, such as "mean of theta"
     array_sizes: Mapping[str, int]
+    n_draws: Array  # of each fit
     divergent_shares: Array  # of each fit's transitions
     inner_rhats: Array  # each fit's worst R-hat by the backend's own diagnostics, or NaN
     has_modes: Callable[[int, str], bool | None]  # whether a fit's chains mix, but not together

@@ -138,3 +138,52 @@ def test_a_table_of_draws_gets_the_same_ties():
     fits = [pd.DataFrame({"x": np.full(9, 0.1 + 0.2), "mu": np.arange(9.0)})] * 5
     results = sbc.results_from_draws({"x": truth, "mu": truth}, fits, iid_draws=True)
     assert results.check().outcomes["x"] == "untested"
+
+
+def wrong_beside_large(truth, draws, large):
+    def make(rng, shape):
+        return {"x": (draws if len(shape) > 1 else truth)(rng, shape)} | {
+            "large": rng.normal(large, large / 10, shape),
+            "k": np.full(shape, 0.1),
+        }
+
+    return make
+
+
+@pytest.mark.parametrize("form", ["double", "single", "6 digits"])
+@pytest.mark.parametrize(
+    ("truth", "draws"),
+    [
+        (lambda rng, n: rng.integers(11, size=n) / 10, lambda rng, n: rng.integers(3, size=n) / 10),
+        (lambda rng, n: abs(rng.normal(0, 0.1, n)), lambda rng, n: np.zeros(n)),
+        (lambda rng, n: abs(rng.normal(0, 1e-5, n)), lambda rng, n: np.zeros(n)),
+    ],
+)
+def test_a_large_variable_hides_no_fault_in_a_small_one(truth, draws, form):
+    results = judge(wrong_beside_large(truth, draws, 1e6), None, FORMS[form])
+    assert results.check().outcomes["x"] == "fail"
+
+
+def test_a_round_constant_does_not_coarsen_the_other_variables():
+    make = wrong_beside_large(
+        lambda r, n: r.normal(1e9, 1, n), lambda r, n: r.normal(1e9 + 9, 1, n), 1e6
+    )
+    assert judge(make).check().outcomes["x"] == "fail"
+
+
+@pytest.mark.parametrize("sd", [2e-4, 3e-4, 5e-4])
+def test_a_variable_on_the_edge_of_its_precision_keeps_uniform_ranks(sd):
+    rng = np.random.default_rng(0)
+    values = rng.normal(365.25, sd, (3000, 100)).astype(np.float32)
+    results = sbc.results_from_draws({"x": values[:, 0]}, {"x": values[:, 1:]}, iid_draws=True)
+    assert results.check(0.001).table["ok"].all()
+
+
+@pytest.mark.parametrize("form", [digits(6), digits(10), lambda values: values.round(6)])
+def test_text_ties_a_discrete_variable_its_quantities_and_a_small_constant(form):
+    constant = np.random.default_rng(1).normal(0.01, 0.001, N_SIMS)
+
+    def make(rng, shape):
+        return {"x": rng.integers(1, 5, shape) / 7, "c": np.broadcast_to(constant, shape[::-1]).T}
+
+    assert_untested(judge(make, {"q": lambda x: np.exp(x)}, form), "c")

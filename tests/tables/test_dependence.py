@@ -1,5 +1,7 @@
 """Faults that leave each variable's own ranks uniform, or nearly so."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -215,3 +217,67 @@ def test_the_plot_shows_the_strongest_covariate_or_any_other(tmp_path):
     page = results.report(tmp_path / "report.html").read_text()
     assert "depends on y[0]" in page
     assert page.index("The strongest dependence") < page.index("ECDF difference")
+
+
+def in_groups(y):
+    return {"groups": [y[:1], y[1:]]}
+
+
+def in_records(y):
+    return {"rows": [{"y": value, "site": "a"} for value in y]}
+
+
+def as_text(y):
+    return {"sign": "up" if y.mean() > 0 else "down"}
+
+
+@pytest.mark.parametrize("arrange", [in_groups, in_records, as_text])
+def test_data_in_any_arrangement_are_read(arrange):
+    def simulator(rng):
+        made = simulate(rng)
+        return made | {"generated": arrange(made["generated"]["y"]) | {"other": Path("a")}}
+
+    data = sbc.generate_datasets(sbc.FunctionGenerator(simulator), 200, seed=1)
+    prior = sbc.FunctionBackend(lambda generated, rng: {"mu": rng.normal(size=99)}, True)
+    verdict = sbc.compute_sbc(data, prior).check(0.001)
+    assert verdict.status == "fail"
+    assert "not tested against other" in text(verdict)
+
+
+def test_the_leading_numbers_of_data_that_vary_in_length():
+    def simulator(rng):
+        mu = rng.normal()
+        return {"variables": {"mu": mu}, "generated": {"y": rng.normal(mu, 1, rng.integers(3, 6))}}
+
+    assert "mu rise with y[0]" in text(normal(500, simulator, first=1).check(0.001))
+
+
+def test_a_sampler_that_never_leaves_the_truth_does_not_pass():
+    def simulator(rng):
+        made, t, k = simulate(rng), rng.normal(), rng.poisson(3)
+        made["variables"] |= {"t": t, "k": k}
+        made["generated"] |= {"init": {"t": t, "k": k}}
+        return made
+
+    def stuck(generated, rng):
+        return fit(generated, rng) | {
+            "t": np.full(99, generated["init"]["t"]),
+            "k": rng.poisson(3, 99),
+        }
+
+    data = sbc.generate_datasets(sbc.FunctionGenerator(simulator), 200, seed=1)
+    verdict = sbc.compute_sbc(data, sbc.FunctionBackend(stuck, True)).check(0.001)
+    assert verdict.status == "inconclusive"
+    assert "true values of t, and the draws never leave them" in text(verdict)
+
+
+def test_draws_that_are_sometimes_nan_do_not_bend_the_estimate():
+    rng = np.random.default_rng(0)
+    share = rng.random((5000, 1))
+    values = np.where(
+        rng.random((5000, 100)) < share, rng.normal(3 * share, 1, (5000, 100)), np.nan
+    )
+    results = sbc.results_from_draws(
+        {"x": values[:, 0]}, {"x": values[:, 1:]}, iid_draws=True, var_attributes={"x": "na_valid"}
+    )
+    assert results.check(0.001).findings["ok"].all()
