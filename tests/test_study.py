@@ -64,9 +64,15 @@ def test_the_other_quantities_stay_uniform(study):
         assert table["p_value"].min() > 0.001 / n_tests, scenario
 
 
+def test_mu_alone_shows_every_fault_by_the_data_or_as_an_array(study):
+    for scenario, results in study["results"].items():
+        findings = results.check(0.001, variables="mu").findings
+        assert findings["ok"].all() == (scenario == "correct"), scenario
+
+
 def test_every_figure_is_saved_and_every_fit_cached(study):
     assert (
-        len(list(study["folder"].glob("*.pdf"))) == len(list(study["folder"].glob("*.png"))) == 32
+        len(list(study["folder"].glob("*.pdf"))) == len(list(study["folder"].glob("*.png"))) == 33
     )
     n_fits = sum(map(len, study["results"].values()))
     assert sbc.Cache(study["folder"] / "cache").backends()["n_fits"].sum() == n_fits

@@ -137,6 +137,6 @@ sbc.plot_binary_calibration(runs).savefig(OUTPUT / "calibration.png")
 sbc.plot_binary_calibration_diff(runs).savefig(OUTPUT / "calibration_diff.png")
 
 # %% [markdown]
-# Keep the log-likelihood among the quantities. A computation that ignored the data and always
-# returned the prior probabilities would have uniform ranks for `model` and perfectly calibrated
-# probabilities; only a quantity that reads the data can expose it.
+# A computation that ignored the data and always returned the prior probabilities would have
+# uniform ranks for `model` and perfectly calibrated probabilities. The verdict exposes it by the
+# ranks' dependence on the data, and by the log-likelihood, so keep that among the quantities.

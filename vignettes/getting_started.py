@@ -44,8 +44,8 @@ results = sbc.compute_sbc(datasets, GammaPosterior(), dquants=dquants, cache=OUT
 print(results)
 
 # %% [markdown]
-# It fails: the posterior of `rate` is too high. The plots agree. Nearly every truth lies below its
-# draws, and the estimates sit above the diagonal.
+# It fails: the posterior of `rate` is too high, and shrinks too little. The plots agree.
+# Nearly every truth lies below its draws, and the estimates sit above the diagonal.
 
 # %%
 results.plot_rank_hist().savefig(OUTPUT / "wrong_ranks.png")
@@ -53,7 +53,8 @@ results.plot_sim_estimated("rate").savefig(OUTPUT / "wrong_estimates.png")
 
 # %% [markdown]
 # NumPy's Gamma takes a scale, and the backend added the prior's scale, 1/5, where its rate belongs.
-# With that fixed, the cache sees the edit and refits.
+# With that fixed, the cache sees the edit and refits. At the default level a right fit still fails
+# one run in twenty, so where we expect a pass we use a level of 0.001, as a test suite should.
 
 
 # %%
@@ -66,7 +67,7 @@ class GammaPosterior(sbc.Backend):
 
 
 results = sbc.compute_sbc(datasets, GammaPosterior(), dquants=dquants, cache=OUTPUT / "cache")
-print(results)
+print(results.summary(alpha=0.001))
 results.plot_ecdf_diff().savefig(OUTPUT / "right_ecdf.png")
 
 # %% [markdown]
@@ -77,6 +78,6 @@ results.plot_ecdf_diff().savefig(OUTPUT / "right_ecdf.png")
 # %%
 datasets = sbc.generate_datasets(sbc.FunctionGenerator(simulate, n=10), 1000, seed=1)
 results = sbc.compute_sbc(datasets, GammaPosterior(), dquants=dquants, cache=OUTPUT / "cache")
-print(results.check(sequential=True))
+print(results.check(alpha=0.001, sequential=True))
 print("The report is", results.report(OUTPUT / "report.html"))
 results.assert_calibrated(alpha=0.001)

@@ -3,7 +3,8 @@
 #
 # SBC can only find a fault that bends the ranks of something you look at. This study, after
 # section 4 of Modrák et al. (Bayesian Analysis, 2025), breaks one posterior in six ways and asks
-# which quantities notice, and after how many simulations.
+# which quantities notice, and after how many simulations. It looks at each quantity's own ranks, as
+# the paper does, and ends with what the verdict's tests against the data add.
 #
 # The model is `mu ~ MVN(0, S)` with `N` observations `y ~ MVN(mu, S)`, where `S` has unit variances
 # and correlation 0.8. Its posterior is `MVN(N * mean(y) / (N + 1), S / (N + 1))`.
@@ -209,8 +210,8 @@ save(figure, "one missing compared")
 # %% [markdown]
 # ## Uncorrelated
 #
-# Both marginals are right, as a mean-field method might manage, so `mu[0]` and `mu[1]` pass.
-# Everything that involves both components fails.
+# Both marginals are right, as a mean-field method might manage, so the ranks of `mu[0]` and `mu[1]`
+# are uniform. Everything that involves both components fails.
 
 
 # %%
@@ -281,7 +282,7 @@ save(split_by_sign(results["non-monotone"]), "non-monotone split")
 # %% [markdown]
 # ## Findings
 #
-# For each quantity that fails, the table gives the number of simulations from which its log gamma
+# For each quantity whose own ranks fail, the table gives the number of simulations from which its log gamma
 # stays under the threshold. No single quantity is best everywhere, but the joint log-likelihood is
 # the only one that sees every fault, given enough simulations. Always include it.
 
@@ -291,7 +292,20 @@ for name, scenario in results.items():
     history = scenario.log_gamma_history()
     last_clear = history["n_sims"].where(history["log_gamma"] >= history["threshold"], 0)
     since = (last_clear.groupby(history["variable"]).max() + 1).sort_values()
-    outcomes = scenario.check().outcomes
-    seen = [f"{quantity} {n}" for quantity, n in since.items() if outcomes[quantity] == "fail"]
+    ok = scenario.check().table.set_index("variable")["ok"]
+    seen = [f"{quantity} {n}" for quantity, n in since.items() if not ok[quantity]]
     print(f"  {name}: {'; '.join(seen) or 'none'}")
+
+# %% [markdown]
+# The verdict also tests ranks against the data, as the splits by sign did, and ranks the mean and
+# spread of each array. With those tests `mu` alone shows every fault here, and the strongest finding
+# often points at the cause: the missing observation, for one.
+
+# %%
+print("\nThe strongest finding from mu alone:")
+for name, scenario in results.items():
+    worst = scenario.check(variables="mu").findings.iloc[0]
+    found = f"{worst['variable']}, {worst['test']} {worst['covariate']}"
+    print(f"  {name}: {'none' if worst['ok'] else found}")
+save(results["one missing"].plot_dependence("mu"), "one missing dependence")
 print(f"\nThe figures are in {OUTPUT.resolve()}")

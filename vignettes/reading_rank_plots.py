@@ -44,19 +44,20 @@ print(many.check())
 many.plot_overview().savefig(OUTPUT / "overview.png")
 
 # %% [markdown]
-# ## What SBC cannot see
+# ## Flat ranks are not enough
 #
-# **A fit that ignores data**, unless a quantity reads them. The prior has uniform ranks. The
-# verdict refuses to pass a posterior that never responds, but only the log-likelihood proves it
-# wrong.
+# A fit that ignores the data and returns the prior has uniform ranks. But they are high where the
+# data are high, and low where they are low. The verdict tests for that, and the plot shows it.
 
 # %%
 prior = sbc.example_results("prior only")
 print(prior.check(variables=["mu", "sigma"]))
-print(prior.check())
-prior.plot_contraction(variables=["mu", "sigma"]).savefig(OUTPUT / "contraction.png")
+prior.plot_ecdf_diff(["mu", "sigma"]).savefig(OUTPUT / "flat.png")
+prior.plot_dependence(["mu", "sigma"]).savefig(OUTPUT / "dependence.png")
 
 # %% [markdown]
+# ## What SBC cannot see
+#
 # **A small fault**, with few simulations. This posterior sd is 5% too small. The fault that a run
 # could miss shrinks with the square root of its size.
 

@@ -156,7 +156,7 @@ def check(backend, name):
 # %% [markdown]
 # With a chain in each mode, R-hat is large in most fits. Yet the ranks are close to uniform: half
 # the draws in each mode happens to be the right answer, which we built in by choosing the starts.
-# Unequal modes would undo that luck, so read the diagnostics as well as the verdict.
+# Unequal modes would undo that luck, so the verdict does not pass chains that disagree.
 
 # %%
 apart = check(hmc(log_posterior, [-5, 5], 0.05, 0.8), "apart")
