@@ -282,9 +282,9 @@ save(split_by_sign(results["non-monotone"]), "non-monotone split")
 # %% [markdown]
 # ## Findings
 #
-# For each quantity whose own ranks fail, the table gives the number of simulations from which its log gamma
-# stays under the threshold. No single quantity is best everywhere, but the joint log-likelihood is
-# the only one that sees every fault, given enough simulations. Always include it.
+# For each quantity whose own ranks fail, the table gives the number of simulations from which its
+# log gamma stays under the threshold. No single quantity is best everywhere, but the joint
+# log-likelihood is the only one that sees every fault, given enough simulations. Always include it.
 
 # %%
 print("\nQuantities that show the fault, and after how many simulations:")
@@ -298,8 +298,8 @@ for name, scenario in results.items():
 
 # %% [markdown]
 # The verdict also tests ranks against the data, as the splits by sign did, and ranks the mean and
-# spread of each array. With those tests `mu` alone shows every fault here, and the strongest finding
-# often points at the cause: the missing observation, for one.
+# spread of each array. With those tests `mu` alone shows every fault here, and the strongest
+# finding often points at the cause: the missing observation, for one.
 
 # %%
 print("\nThe strongest finding from mu alone:")

@@ -19,7 +19,7 @@ from sbcframe.hashing import default_digest, default_hook
 from sbcframe.maths.arrays import Array
 
 
-class Inputs:
+class QuantityInputs:
     """One simulation's variables and data, with the work on them that quantities can share."""
 
     def __init__(self, variables: dict[str, Array], generated: Any) -> None:
@@ -170,10 +170,10 @@ class FunctionQuantity(DerivedQuantities):
     def compute(
         self, variables: dict[str, Array], generated: Any, *, rng: np.random.Generator
     ) -> dict[str, Array]:
-        result = self.evaluate(Inputs(variables, generated), rng)[self.name]
+        result = self.evaluate(QuantityInputs(variables, generated), rng)[self.name]
         return {self.name: np.asarray(result)}
 
-    def evaluate(self, inputs: Inputs, rng: np.random.Generator) -> dict[str, Any]:
+    def evaluate(self, inputs: QuantityInputs, rng: np.random.Generator) -> dict[str, Any]:
         """Call the function on inputs that other quantities share."""
         varying, fixed = self._arguments(inputs.variables, inputs.entries, rng)
         call = self._call_once if self.vectorized else self._call_per_draw
@@ -221,7 +221,9 @@ class FunctionQuantity(DerivedQuantities):
                 raise name_clash(name, "the random generator and a variable or data entry")
         return varying, fixed
 
-    def _call_once(self, inputs: Inputs, varying: dict[str, str], fixed: dict[str, Any]) -> Any:
+    def _call_once(
+        self, inputs: QuantityInputs, varying: dict[str, str], fixed: dict[str, Any]
+    ) -> Any:
         arguments = {parameter: inputs.variables[name] for parameter, name in varying.items()}
         for name, value in fixed.items():
             arguments[name] = value if _is_safe(value) else copied(value, arrays=False)
@@ -230,7 +232,9 @@ class FunctionQuantity(DerivedQuantities):
             return result
         return np.broadcast_to(result, (inputs.n_draws, *np.shape(result)))
 
-    def _call_per_draw(self, inputs: Inputs, varying: dict[str, str], fixed: dict[str, Any]) -> Any:
+    def _call_per_draw(
+        self, inputs: QuantityInputs, varying: dict[str, str], fixed: dict[str, Any]
+    ) -> Any:
         n = inputs.n_draws
         columns: dict[str, Iterable[Any]] = {p: inputs.draws(name) for p, name in varying.items()}
         for name, value in fixed.items():

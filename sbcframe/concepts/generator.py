@@ -16,6 +16,7 @@ from sbcframe.concepts.streams import ImplicitGenerators, Key, derive, rng_for
 from sbcframe.errors import InputError, SBCWarning
 from sbcframe.maths.arrays import Array
 
+_MOST_SIMULATIONS = 10**7
 _OPTIONAL_KEYS = ("var_attributes", "dims", "coords")
 
 
@@ -104,6 +105,7 @@ def generate_datasets(
     ----------
     generator : Generator
     n_sims : int
+        At most 10 million.
     seed : int, optional
         By default a fresh one, which reports record. Give a seed to reuse a cache.
     start : int, default 0
@@ -116,7 +118,9 @@ def generate_datasets(
     check_signature(require_generator(generator).simulate, "simulate(self, rng)", ("rng",))
     seed = secrets.randbits(63) if seed is None else whole_number("seed", seed)
     start = whole_number("start", start)
-    indices = range(start, start + whole_number("n_sims", n_sims, 1))
+    if whole_number("n_sims", n_sims, 1) > _MOST_SIMULATIONS:
+        raise InputError(f"n_sims must be at most {_MOST_SIMULATIONS:,}, not {n_sims!r}.")
+    indices = range(start, start + int(n_sims))
     keys = [derive(b"", f"generated {seed} {index}") for index in indices]
     truths: list[dict[str, Array]] = []
     data: list[Any] = []

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from sbcframe.executor import lanes
-from sbcframe.executor.pickling import PackedStage, Stage, TransferError
+from sbcframe.executor.pickling import PackedStage, Stage
 
 Task = TypeVar("Task")
 
@@ -19,6 +19,7 @@ Task = TypeVar("Task")
 CHUNK_SECONDS = 0.25
 _CHUNK_BYTES = 2 * 2**20
 _WORKER_START_SECONDS = 1.5  # generous, since users' own imports come on top of ours
+_FILES_PER_WORKER = 24
 _BACKLOG_PER_WORKER = 8
 _LOCAL_BACKENDS = ("LokyBackend", "ThreadingBackend", "MultiprocessingBackend", "SequentialBackend")
 
@@ -26,15 +27,12 @@ _LOCAL_BACKENDS = ("LokyBackend", "ThreadingBackend", "MultiprocessingBackend", 
 class Executor(Generic[Task]):
     """Runs `n_tasks` tasks, taking them from `tasks` only as they are needed.
 
-    With ``n_jobs=None`` it starts in this process, and moves to workers if they would pay off.
     `timeout` is per task, `cores` are those of each worker, and `nbytes` gives a task's size.
 
     Attributes
     ----------
     largest_chunk : float
         The caller may change this between chunks. It does not apply with a `chunk_size`.
-    transfer_error : TransferError or None
-        Why the tasks stayed in this process, though workers would have paid off.
     """
 
     def __init__(
@@ -57,31 +55,58 @@ class Executor(Generic[Task]):
         self._lock = threading.Lock()  # joblib asks for chunks from threads of its own
         self._seconds_per_task, self._n_timed = 0.0, 0
         self.largest_chunk = math.inf
-        self.transfer_error: TransferError | None = None
 
-    def map(
-        self, stage: Stage[Task], is_slow: bool = False
+    @property
+    def needs_workers(self) -> bool:
+        """Whether the settings ask for workers."""
+        is_parallel = self._n_jobs not in (None, 1) and self.n_workers > 1
+        return bool(self._cluster or self._timeout or is_parallel)
+
+    @property
+    def may_spread(self) -> bool:
+        """Whether the settings leave it open to use several workers."""
+        return self._n_jobs is None and self.n_workers > 1
+
+    def map_here(
+        self, stage: Stage[Task], until_workers_pay_off: bool = False
     ) -> Generator[list[tuple[Task, Any]], None, None]:
-        """Yield each finished chunk as pairs of a task and its result, or a `lanes.Lost`.
+        """Run tasks in this process, and yield each chunk as pairs of a task and its result."""
+        while self.n_waiting and not (until_workers_pay_off and self._workers_pay_off()):
+            (tasks, _), started = self._take_chunk(1), time.perf_counter()
+            results = stage.run(tasks)
+            yield self._finish(tasks, results, time.perf_counter() - started)
 
-        If the tasks are known to be slow, workers start without timing one first.
+    def map_in_workers(self, stage: Stage[Task]) -> Generator[list[tuple[Task, Any]], None, None]:
+        """Do the same in workers, where a result may be `lanes.Lost`.
+
+        If this ends early, the tasks that were running are queued again.
         """
-        if (
-            self._cluster
-            or self._timeout
-            or (self._n_jobs not in (None, 1) and self._n_workers > 1)
-        ):
-            yield from self._map_in_workers(stage)
-            return
-        may_spread = self._n_jobs is None
-        if not (may_spread and is_slow and self._n_workers > 1):
-            yield from self._map_here(stage, may_spread)
+        from joblib import Parallel
+
+        packed = PackedStage.of(stage.for_workers(), self._cores)
+        _allow_open_files(_FILES_PER_WORKER * (self.n_workers + 8))
+        parallel = Parallel(
+            # joblib treats one job as a wish to stay in this process, even on a cluster.
+            max(2, self.n_workers) if self._cluster else min(self.n_workers, self.n_waiting),
+            backend=None if self._cluster else "threading",
+            return_as="generator_unordered",
+            batch_size=1,
+            pre_dispatch=2 * self.n_workers,
+        )
         try:
-            yield from self._map_in_workers(stage)
-        except TransferError as error:
-            self.transfer_error = error
-            self.requeue([task for tasks, _ in self._running.values() for task in tasks])
-            yield from self._map_here(stage, may_spread=False)
+            with parallel:
+                while self.n_waiting:
+                    yield from self._collect(parallel(self._calls(packed)))
+        finally:
+            lanes.close_all(packed.token)
+            while self._running:
+                self.requeue(self._running.popitem()[1][0])
+
+    def discard(self, task: Task | None) -> None:
+        """Take a task that was queued again out of the queue, if it is there."""
+        self._requeued, self._suspects = (
+            deque(t for t in queue if t is not task) for queue in (self._requeued, self._suspects)
+        )
 
     def requeue(self, tasks: list[Task]) -> None:
         """Put tasks at the front of the queue."""
@@ -89,11 +114,13 @@ class Executor(Generic[Task]):
             self._requeued.extendleft(reversed(tasks))
 
     @property
-    def _n_waiting(self) -> int:
+    def n_waiting(self) -> int:
+        """How many tasks are yet to start."""
         return self._n_untaken + len(self._requeued) + len(self._suspects)
 
     @cached_property
-    def _n_workers(self) -> int:
+    def n_workers(self) -> int:
+        """How many workers there may be."""
         if self._cluster:
             return max(1, int(self._cluster.effective_n_jobs(self._n_jobs or -1)))
         if self._n_jobs is not None and self._n_jobs > 0:
@@ -102,33 +129,6 @@ class Executor(Generic[Task]):
 
         return max(1, int(cpu_count() + 1 + (self._n_jobs or -1)) // self._cores)
 
-    def _map_here(self, stage: Stage[Task], may_spread: bool) -> Iterator[list[tuple[Task, Any]]]:
-        while self._n_waiting and not (may_spread and self._workers_pay_off()):
-            (tasks, _), started = self._take_chunk(1), time.perf_counter()
-            results = stage.run(tasks)
-            yield self._finish(tasks, results, time.perf_counter() - started)
-
-    def _map_in_workers(self, stage: Stage[Task]) -> Iterator[list[tuple[Task, Any]]]:
-        if not self._n_waiting:
-            return
-        from joblib import Parallel
-
-        packed = PackedStage.of(stage.for_workers(), self._cores)
-        parallel = Parallel(
-            # joblib treats one job as a wish to stay in this process, even on a cluster.
-            max(2, self._n_workers) if self._cluster else min(self._n_workers, self._n_waiting),
-            backend=None if self._cluster else "threading",
-            return_as="generator_unordered",
-            batch_size=1,
-            pre_dispatch=2 * self._n_workers,
-        )
-        try:
-            with parallel:
-                while self._n_waiting:
-                    yield from self._collect(parallel(self._calls(packed)))
-        finally:
-            lanes.close_all(packed.token)
-
     def _calls(self, stage: PackedStage) -> Iterator[Any]:
         """Yield joblib's calls until tasks run out or finished chunks pile up in memory.
 
@@ -136,8 +136,8 @@ class Executor(Generic[Task]):
         """
         from joblib import delayed
 
-        while len(self._running) < _BACKLOG_PER_WORKER * self._n_workers:
-            tasks, is_suspect = self._take_chunk(self._n_workers)
+        while len(self._running) < _BACKLOG_PER_WORKER * self.n_workers:
+            tasks, is_suspect = self._take_chunk(self.n_workers)
             if not tasks:
                 return
             self._running[id(tasks)] = tasks, is_suspect
@@ -179,7 +179,7 @@ class Executor(Generic[Task]):
         if self._chunk_size:
             return self._chunk_size
         timed = 0.5 * CHUNK_SECONDS / self._seconds_per_task if self._seconds_per_task else 1
-        share = self._n_waiting if n_workers == 1 else math.ceil(self._n_waiting / 4 / n_workers)
+        share = self.n_waiting if n_workers == 1 else math.ceil(self.n_waiting / 4 / n_workers)
         return max(1, int(min(self.largest_chunk, timed, share)))
 
     def _finish(self, tasks: list[Task], results: list[Any], seconds: float) -> list[Any]:
@@ -192,10 +192,13 @@ class Executor(Generic[Task]):
         return list(zip(tasks, results, strict=False))
 
     def _workers_pay_off(self) -> bool:
-        seconds, n_waiting = self._seconds_per_task, self._n_waiting
-        if seconds * (n_waiting if self._n_timed >= 2 else 1) < _WORKER_START_SECONDS:
+        seconds, n_waiting = self._seconds_per_task, self.n_waiting
+        if (
+            self._n_jobs is not None
+            or seconds * (n_waiting if self._n_timed >= 2 else 1) < _WORKER_START_SECONDS
+        ):
             return False
-        saved = (n_waiting - math.ceil(n_waiting / self._n_workers)) * seconds
+        saved = (n_waiting - math.ceil(n_waiting / self.n_workers)) * seconds
         return saved > _WORKER_START_SECONDS
 
 
@@ -208,3 +211,15 @@ def _apply_joblib_config(n_jobs: int | None) -> tuple[int | None, Any]:
     backend, configured = get_active_backend()
     cluster = None if type(backend).__name__ in _LOCAL_BACKENDS else backend
     return configured if n_jobs is None else n_jobs, cluster
+
+
+def _allow_open_files(count: int) -> None:
+    """Raise this process's limit, which is only 256 on macOS, as far as needed and allowed."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard)
+            )

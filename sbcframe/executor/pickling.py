@@ -4,6 +4,7 @@ import enum
 import functools
 import importlib
 import io
+import os
 import pickle
 import random
 import secrets
@@ -72,7 +73,11 @@ class PackedStage:
             pickled = _dumps((stage, _ModuleState(found, by_value)), by_value)
         except TransferError:  # a module holds something that only an import can make
             pickled, by_value = _dumps((stage, _ModuleState(found, ())), ()), ()
-        environment = dict.fromkeys(_THREAD_LIMITS, str(cores))
+        # By default, the first JAX worker would take most of a GPU's memory for itself.
+        defaults = dict.fromkeys(_THREAD_LIMITS, str(cores)) | {
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false"
+        }
+        environment = {name: os.environ.get(name, value) for name, value in defaults.items()}
         environment["JAX_ENABLE_X64"] = str(int(jax_uses_float64()))  # often set in code
         return cls(secrets.token_hex(8), pickled, by_value, environment)
 
@@ -148,6 +153,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         for position, generator in enumerate(GLOBAL_GENERATORS):
             if value is generator:
                 return _global_generator, (position,)
+        if value is os.environ:
+            return _environ, ()
         if type(value) is _CachedFunction and value.__module__ in self._by_value:
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
@@ -155,6 +162,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _global_generator(position: int) -> Any:
     return GLOBAL_GENERATORS[position]
+
+
+def _environ() -> Any:
+    return os.environ
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:

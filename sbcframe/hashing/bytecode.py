@@ -71,10 +71,14 @@ class CodeInfo:
         self.globals: set[Chain] = set()
         self.variables: defaultdict[str, set[Chain]] = defaultdict(set)
         self.imports: list[Import] = []
+        self.texts: set[str] = set()
         self.is_understood = True  # whether every import statement had the expected form
-        for index, (name, value, _, _) in enumerate(self._instructions):
+        for index, (name, value, _, opcode) in enumerate(self._instructions):
             if isinstance(value, CodeType):
                 self._include(read_code(value))
+            elif opcode in _CONSTANT:
+                items = value if isinstance(value, tuple | frozenset) else [value]
+                self.texts.update(item for item in items if type(item) is str)
             elif name in _GLOBAL_LOADS:
                 self.globals.add((value, *_attributes_after(self._instructions, index)))
             elif name in _VARIABLE_LOADS:
@@ -87,6 +91,7 @@ class CodeInfo:
     def _include(self, nested: "CodeInfo") -> None:
         self.globals |= nested.globals
         self.imports += nested.imports
+        self.texts |= nested.texts
         self.is_understood &= nested.is_understood
         for variable, chains in nested.variables.items():
             self.variables[variable] |= chains

@@ -15,7 +15,8 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from sbcframe.errors import HashError
-from sbcframe.hashing.bytecode import NEWEST_PYTHON
+from sbcframe.hashing.bytecode import NEWEST_PYTHON, read_code
+from sbcframe.hashing.files import portable_name
 from sbcframe.hashing.graphs import Link, Vertex, full_digest, shallow_digest
 from sbcframe.hashing.nodes import AccessPath, Node, Step, qualified
 from sbcframe.hashing.objects import describe, describe_file, describe_state
@@ -30,6 +31,9 @@ _PROCESS_SALT = os.urandom(16).hex()
 _SPLIT_INTO_PARTS = (encode_text("instance"), encode_text("dict"))
 # By id, the objects whose hook is running, each with the parts that `default_digest` found for it.
 _inside_hooks: ContextVar[dict[int, dict[str, str]]] = ContextVar("inside_hooks")
+# What the outermost `fingerprint` has found so far, and how it reads paths.
+_texts: ContextVar[set[str]] = ContextVar("texts")
+_reads_paths: ContextVar[bool] = ContextVar("reads_paths")
 
 
 @dataclass(frozen=True)
@@ -43,13 +47,16 @@ class Fingerprint:
     parts : dict
         A digest for each readable name, such as ``"self.n_draws"`` or ``"numpy version"``.
         Comparing the parts of two fingerprints tells what changed.
+    texts : frozenset of str
+        The strings and paths in the state and in the code, which may name files that are read.
     """
 
     digest: str
     parts: dict[str, str]
+    texts: frozenset[str] = frozenset()
 
 
-def fingerprint(obj: object) -> Fingerprint:
+def fingerprint(obj: object, reads_paths: bool = False) -> Fingerprint:
     """Hash an object's state and the user's code that it can reach.
 
     Parameters
@@ -57,6 +64,9 @@ def fingerprint(obj: object) -> Fingerprint:
     obj : object
         Any object in it whose class has a method ``hash_for_cache`` counts as the name of its
         class and what that method returns.
+    reads_paths : bool, default False
+        Count a ``Path`` by its file's content, as in what such a method returns. By default it
+        counts by its name, and is among `Fingerprint.texts`.
 
     Returns
     -------
@@ -67,7 +77,14 @@ def fingerprint(obj: object) -> Fingerprint:
     HashError
         If some part cannot be hashed.
     """
-    return _Hasher(obj, "self").run()
+    texts, reading = _texts.get(set()), _reads_paths.set(reads_paths or _reads_paths.get(False))
+    token = _texts.set(texts)
+    try:
+        found = _Hasher(obj, "self", reads_paths=_reads_paths.get()).run()
+    finally:
+        _texts.reset(token)
+        _reads_paths.reset(reading)
+    return Fingerprint(found.digest, found.parts, frozenset(texts))
 
 
 def hash_content(*objects: object) -> str:
@@ -145,8 +162,11 @@ def _ignoring_hook(obj: object) -> Iterator[dict[str, str]]:
 class _Hasher:
     """Hash the graph under `root`, called `name` in messages, without recursion."""
 
-    def __init__(self, root: object, name: str, *, is_data: bool = False) -> None:
-        self.root, self.name, self.is_data = root, name, is_data
+    def __init__(
+        self, root: object, name: str, *, is_data: bool = False, reads_paths: bool = True
+    ) -> None:
+        self.root, self.name, self.is_data, self.reads_paths = root, name, is_data, reads_paths
+        self.texts = _texts.get(set())
         self.seen: dict[int, tuple[Link, object]] = {}  # keeps objects alive, so ids are unique
         self.stack: list[Iterator[None]] = []
         self.versions: dict[str, str] = {}
@@ -190,6 +210,8 @@ class _Hasher:
         if (encode := ENCODERS.get(type(obj))) and (encoded := encode(obj)):
             if isinstance(obj, np.ndarray):
                 self.seen[id(obj)] = encoded, obj
+            elif type(obj) is str:
+                self.texts.add(obj)
             return encoded
         if len(self.stack) > _MAX_DEPTH:
             raise _error(obj, AccessPath(None, self.name), "it is nested without end")
@@ -198,6 +220,8 @@ class _Hasher:
         if node.problem:
             raise _error(obj, path, node.problem)
         self.is_understood &= node.is_understood
+        if node.code and node.module:
+            self.texts |= read_code(node.code).texts
         if node.library and node.library.version:
             self.versions[node.library.name] = node.library.version
         self.first_module = self.first_module or node.module
@@ -245,8 +269,16 @@ class _Hasher:
                 algorithm = type(getattr(obj, "_bit_generator", obj))  # reseeding keeps it
                 content = algorithm, counts and generator_state(obj)
                 return Node("generator", [(".__class__", cls), ("", content)])
+            # A run records the variables and the files that are read.
+            if obj is os.environ and not self.reads_paths:
+                return Node("environ")
+            if cls is np.lib.npyio.NpzFile and obj.zip and obj.zip.filename:
+                return Node("archive", [("", Path(obj.zip.filename))])
             if issubclass(cls, Path):
-                return describe_file(obj)
+                if self.reads_paths and (obj.is_file() or not self.is_data):
+                    return describe_file(obj)
+                self.texts.add(os.fspath(obj))
+                return Node(f"path {portable_name(obj)}")
             if issubclass(cls, PurePath):
                 return Node(f"pure path {obj.as_posix()}")
             return describe(obj, may_import=True) or describe_state(obj)

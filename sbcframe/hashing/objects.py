@@ -3,6 +3,7 @@
 import copyreg
 import enum
 import functools
+import io
 import logging
 import pickle
 import sys
@@ -70,6 +71,10 @@ def describe(obj: Any, *, may_import: bool) -> Node | None:
     if issubclass(cls, logging.Logger):
         return Node("logger")  # it cannot change a result, and its name is usually its module's
     if any(obj is stream for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
+        return Node("output")
+    if issubclass(cls, io.IOBase) and not obj.closed and not obj.readable():
+        return Node("output")
+    if issubclass(cls, (logging.Handler, loaded_class("rich.console", "Console"))):
         return Node("output")
     if issubclass(cls, enum.Enum):
         state = {k: v for k, v in vars(obj).items() if not k[0] == k[-1] == "_"}
@@ -220,11 +225,7 @@ def _is_cached_property(cls: type, name: str) -> bool:
 def describe_file(path: Path) -> Node:
     """Describe a file by its content and its suffix, which may choose how it is read."""
     if not path.is_file():
-        # A folder may be input, which must count, or output, which must not.
-        problem = (
-            f"a Path counts by its file's content, and {str(path)!r} is not a file. Hold a Path to "
-            "each file that is read, and a str for a place that is only written to"
-        )
+        problem = f"here a Path counts by its file's content, and {str(path)!r} is not a file"
         return Node("path", problem=problem)
     with path.open("rb") as file:
         digest = file_digest(file, xxh3_128).hexdigest()

@@ -1,6 +1,7 @@
 """Records, runs and datasets as plain data."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,6 +69,7 @@ def encode_run(run: Run, datasets: Datasets, backend_diagnostics: pd.DataFrame) 
         **{name: getattr(settings, name) for name in _PLAIN_SETTINGS},
         "rule": {name: getattr(settings, name) for name in RANK_SETTINGS},
         "notes": [dataclasses.asdict(note) for note in run.notes],
+        "place": run.place,
         "cores": settings.cores_per_fit,
         "had_dquants": bool(run.lost_dquants or settings.dquants or datasets.dquants),
         "had_defaults": bool(run.lost_defaults or datasets.dquants),
@@ -83,6 +85,7 @@ def decode_run(stored: dict[str, Any], store: FitStore) -> Run:
     return Run(
         Settings(cores_per_fit=stored["cores"], **stored["rule"], **plain),
         store,
+        place=stored.get("place", ""),
         lost_dquants=stored["had_dquants"],
         lost_defaults=stored["had_defaults"],
         notes=[Message(**note) for note in stored["notes"]],
@@ -105,7 +108,10 @@ def encode_datasets(datasets: Datasets, left_out: set[str]) -> dict[str, Any]:
         "keys": [origin.key for origin in origins],
         "origins": [None if o.seed is None else [o.seed, o.number] for o in origins],
         "notes": [origin.note for origin in origins],
-        "generated": [_storable(data, left_out) for data in datasets.frozen_data],
+        "generated": [
+            _storable(data, left_out, previous=previous)
+            for previous, data in itertools.pairwise([None, *datasets.frozen_data])
+        ],
     }
 
 
@@ -113,7 +119,7 @@ def decode_datasets(stored: dict[str, Any]) -> Datasets:
     """Undo `encode_datasets`. Format 1 has no dimensions or coordinates."""
     data: list[Any] = []
     for given in stored["generated"]:
-        data.append(frozen(given, data[-1] if data else None))
+        data.append(_restored(given, data[-1] if data else None))
     origins = [
         Origin(key, numbers[0], numbers[1], note) if numbers else Origin(key, note=note)
         for key, numbers, note in zip(
@@ -127,16 +133,31 @@ def decode_datasets(stored: dict[str, Any]) -> Datasets:
     return Datasets.from_checked(stored["variables"], data, origins, schema, None)
 
 
-def _storable(data: Any, left_out: set[str], prefix: str = "") -> Any:
-    """Drop the entries of a dict, or the columns of a DataFrame, that cannot be stored."""
-    kept = {}
+def _restored(stored: Any, previous: Any) -> Any:
+    """Freeze one simulation's data, sharing what was stored only for an earlier one."""
+    if not isinstance(stored, dict):
+        return previous if stored is ... else frozen(stored, previous)
+    before = previous if isinstance(previous, dict) else {}
+    return {name: _restored(value, before.get(name)) for name, value in stored.items()}
+
+
+def _storable(data: Any, left_out: set[str], prefix: str = "", previous: Any = None) -> Any:
+    """Drop the entries of a dict, or the columns of a DataFrame, that cannot be stored.
+
+    An array that the simulation before has too becomes ``...``.
+    """
+    kept: dict[Any, Any] = {}
+    before = previous if isinstance(previous, dict) else {}
     for name, value in data.items():
+        if type(value) is np.ndarray and value is before.get(name) and _can_store(value):
+            kept[name] = ...
+            continue
         if isinstance(value, dict | pd.DataFrame):
-            kept[name] = _storable(value, left_out, f"{prefix}{name}.")
+            kept[name] = _storable(value, left_out, f"{prefix}{name}.", before.get(name))
             continue
         if isinstance(value, pd.Series) and isinstance(data, pd.DataFrame):
             value = value.reset_index(drop=True)
-        if _can_store(value):
+        if value is not ... and _can_store(value):
             kept[name] = value
         else:
             left_out.add(f"{prefix}{name}")

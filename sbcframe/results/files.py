@@ -18,7 +18,8 @@ from sbcframe.results.run import Run
 from sbcframe.stages.record import Record
 from sbcframe.stages.statistics import assemble
 from sbcframe.storage.envelope import UnreadableError, seal, unseal
-from sbcframe.storage.fits import FitStore, decode_fit, encode_fit
+from sbcframe.storage.fit_cache import decode_fit, encode_fit
+from sbcframe.storage.fits import FitStore
 
 _TABLES = "results"
 _LENGTH_BYTES = 8

@@ -13,7 +13,9 @@ from sbcframe.arguments import listing
 from sbcframe.concepts.backend import Backend, require_backend
 from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.derived import DerivedQuantities
-from sbcframe.concepts.schema import split_name
+from sbcframe.concepts.draws import Draws
+from sbcframe.concepts.schema import element_names, split_name
+from sbcframe.concepts.streams import rng_for
 from sbcframe.errors import FitError, InputError, SBCWarning
 from sbcframe.executor.executor import Executor
 from sbcframe.hashing import fingerprint
@@ -21,22 +23,56 @@ from sbcframe.maths.convergence import convergence
 from sbcframe.results.run import Run
 from sbcframe.stages.capture import SILENT
 from sbcframe.stages.copies import private_copy
+from sbcframe.stages.fit import draws_of
 from sbcframe.stages.pipeline import Pipeline
 from sbcframe.stages.record import Record, Status, Task
+from sbcframe.stages.settings import Settings
 from sbcframe.stages.statistics import assemble
 from sbcframe.tables.convergence import BAD_RHAT
 
 
 def refit(
-    datasets: Datasets, sim_id: int, record: Record, run: Run, backend: Backend | None
+    datasets: Datasets,
+    sim_id: int,
+    record: Record,
+    run: Run,
+    rows: pd.DataFrame,
+    backend: Backend | None,
 ) -> Any:
-    """Repeat a fit in the foreground, on its original stream."""
+    """Repeat a fit in the foreground, on its original stream. `rows` are its statistics."""
     settings = run.settings
     if backend is not None:
         settings = dataclasses.replace(settings, backend=require_backend(backend))
     elif settings.backend is None:
         raise InputError("These results were loaded, and hold no code: pass backend= again.")
-    return Pipeline(settings, datasets).fit_in_foreground((datasets.simulation(sim_id), record))
+    pipeline, simulation = Pipeline(settings, datasets), datasets.simulation(sim_id)
+    result = pipeline.fit_in_foreground((simulation, record))
+    rng = rng_for(record.stream, f"draws {record.attempt}")
+    if (
+        backend is None
+        and len(rows)
+        and _differs(draws_of(pipeline.backend, result, datasets.shapes, rng), rows, settings)
+    ):
+        warnings.warn(
+            f"This is not the fit that simulation {sim_id} had in the run. Something that it reads "
+            "has changed since, such as a global or a file, or it ignores rng.",
+            SBCWarning,
+            stacklevel=3,
+        )
+    return result
+
+
+def _differs(draws: Draws, rows: pd.DataFrame, settings: Settings) -> bool:
+    """Tell whether draws have other medians than their rows of the stats table."""
+    names = [
+        e for n, a in draws.items() for e in element_names(n, a.shape[2:], settings.index_base)
+    ]
+    with warnings.catch_warnings(action="ignore"):
+        medians = pd.Series(np.median(draws.by_element(), axis=(1, 2)), names)
+    rows = rows[rows["variable"].isin(names) & (rows["sd"] > 0)]
+    return bool(
+        (abs(medians[rows["variable"]].to_numpy() - rows["median"]) > 1e-3 * rows["sd"]).any()
+    )
 
 
 def kept_fit(datasets: Datasets, sim_id: int, record: Record, run: Run) -> Record:
@@ -54,7 +90,9 @@ def kept_fit(datasets: Datasets, sim_id: int, record: Record, run: Run) -> Recor
     if found := run.store.load((simulation, record)):
         return found
     lost = "Stored draws are missing or damaged"
-    if run.backend_digest and fingerprint(run.settings.backend).digest != run.backend_digest:
+    if (cache := run.store.cache) and (
+        fingerprint(run.settings.backend).digest != run.backend_digest or cache.changed_inputs()
+    ):
         raise InputError(f"{lost}, and the backend has changed since: run compute_sbc again.")
     warnings.warn(f"{lost}, so they are being refitted.", SBCWarning, stacklevel=3)
     task = simulation, Record(record.stream, attempt=record.attempt)
@@ -103,7 +141,7 @@ def recompute(
     for run, group in itertools.groupby(fitted, runs.__getitem__):
         sim_ids, settings = list(group), dataclasses.replace(changed[run].settings, backend=None)
         executor = Executor(map(task, sim_ids), len(sim_ids), lambda task: task[1].nbytes)
-        for chunk in executor.map(Pipeline(settings, datasets)):
+        for chunk in executor.map_here(Pipeline(settings, datasets)):
             any_ranked = any_ranked or any(record.rows for _, record in chunk)
             for (simulation, _), record in chunk:
                 if record.input_error and not any_ranked:

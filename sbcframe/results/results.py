@@ -166,9 +166,11 @@ class Results:
     def refit(self, sim_id: int, backend: Backend | None = None) -> Any:
         """Repeat one fit in the foreground, on the same stream, and return the engine's object.
 
-        Nothing is captured or caught, so a debugger works.
+        Nothing is captured or caught, so a debugger works. It warns if the fit is not the same.
         """
-        return refitting.refit(self.datasets, *self._record(sim_id), backend)
+        sim_id, record, run = self._record(sim_id)
+        rows = self.stats[self.stats["sim_id"] == sim_id]
+        return refitting.refit(self.datasets, sim_id, record, run, rows, backend)
 
     def recompute(
         self,

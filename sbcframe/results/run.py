@@ -38,6 +38,7 @@ class Run:
     identity: str = field(default_factory=lambda: secrets.token_hex(8))
     versions: dict[str, str] = field(default_factory=_loaded_versions)
     backend_digest: str = ""  # known only with a cache
+    place: str = ""  # where its fits ran
     stopped: bool = False
     lost_dquants: bool = False  # the statistics include quantities whose code was not saved
     lost_defaults: bool = False  # and some of those were the generator's

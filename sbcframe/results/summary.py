@@ -57,8 +57,9 @@ def run_messages(records: Sequence[Record], runs: Sequence[Run]) -> Iterator[Mes
     backends = listing(dict.fromkeys(run.backend_name for run in runs))
     reused = sum(record.reused for record in records)
     cached = any(run.backend_digest for run in runs)
+    places = "; ".join(dict.fromkeys(run.place for run in runs if run.place))
     reuse = f"; {reused:,} reused from the cache" if cached else ""
-    yield Message(f"{counted(len(records), 'fit')} by {backends}{reuse}.")
+    yield Message(f"{counted(len(records), 'fit')} by {backends}{places and ', '}{places}{reuse}.")
     yield from dict.fromkeys(note for run in runs for note in run.notes)
     sizes = Counter(record.n_draws for record in records if record.n_draws)
     if len(sizes) > 1:

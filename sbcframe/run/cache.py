@@ -12,7 +12,7 @@ from sbcframe.errors import InputError
 from sbcframe.hashing import fingerprint
 from sbcframe.storage.entries import Entries
 
-# Keys are "fit:<backend hash>:<hash>", "run:<backend hash>:<hash>", and this one.
+# Other keys start with "fit:", "run:" or "inputs:", and then a backend's hash.
 BACKENDS_KEY = "backends"
 
 
@@ -70,8 +70,9 @@ class Cache:
         elif backend is not None:
             table = table[table["hash"] == fingerprint(require_backend(backend)).digest]
         digests = set(table["hash"])
+        prefixes = tuple(f"{kind}:{d}" for d in digests for kind in ("run", "fit", "inputs"))
         with Entries(self.folder) as entries:
-            for key in entries.keys(tuple(f"{k}:{d}:" for d in digests for k in ("run", "fit"))):
+            for key in entries.keys(prefixes):
                 entries.delete(key)
             entries.update(
                 BACKENDS_KEY,

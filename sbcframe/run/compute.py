@@ -132,7 +132,7 @@ def compute_sbc(
         run_cache = RunCache(entries, run, backend, datasets)
         if (results := run_cache.load_results()) is not None:
             return results
-        run_cache.register_backend()
+        run_cache.prepare()
         return _compute(datasets, run, run_cache)
 
 
@@ -148,7 +148,7 @@ def partial_results() -> Results:
 
 def _compute(datasets: Datasets, run: Run, run_cache: RunCache | None) -> Results:
     global _partial
-    loop = Loop(datasets, run)
+    loop = Loop(datasets, run, run_cache.texts if run_cache else None)
     try:
         loop.run()
     except BaseException as error:
@@ -158,7 +158,7 @@ def _compute(datasets: Datasets, run: Run, run_cache: RunCache | None) -> Result
         raise
     results = loop.results()
     if run_cache:
-        run_cache.store_results(results)
+        run_cache.store_results(results, loop.records)
     for problem in loop.problems():
         run.notes.append(Message(problem, ok=False))
         warnings.warn(problem, SBCWarning, stacklevel=3)

@@ -1,8 +1,10 @@
 """The main loop of a run: hand out the simulations, and cache and keep what comes back."""
 
+import dataclasses
+from collections.abc import Generator
 from contextlib import closing
 
-from sbcframe.arguments import listing
+from sbcframe.arguments import counted, listing
 from sbcframe.concepts.backend import implements, require_backend
 from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.streams import Key
@@ -15,7 +17,10 @@ from sbcframe.results.results import Results
 from sbcframe.results.run import Run
 from sbcframe.run.early_stop import EarlyStop
 from sbcframe.run.progress import Progress
-from sbcframe.stages.pipeline import Pipeline
+from sbcframe.run.worker_checks import Answer, WorkerChecks, WorkersDifferError
+from sbcframe.stages.capture import capturing
+from sbcframe.stages.logs import replay
+from sbcframe.stages.pipeline import Pipeline, Texts
 from sbcframe.stages.record import Record, Status, Task
 from sbcframe.stages.statistics import assemble
 from sbcframe.tables.diagnostics import Message
@@ -28,65 +33,65 @@ _UNFINISHED = (Status.PENDING, Status.FITTED)
 class Loop:
     """Takes each simulation's record from pending to ranked or failed."""
 
-    def __init__(self, datasets: Datasets, run: Run) -> None:
+    def __init__(self, datasets: Datasets, run: Run, texts: Texts | None = None) -> None:
         self._datasets, self._run, self._settings = datasets, run, run.settings
-        self._cache, self._backend = run.store.cache, require_backend(run.settings.backend)
-        self._records = [Record(run.settings.stream(origin.key)) for origin in datasets.origins]
+        settings, n_sims = run.settings, len(datasets)
+        self._cache, self._backend = run.store.cache, require_backend(settings.backend)
+        self.records = [Record(settings.stream(origin.key)) for origin in datasets.origins]
         self._cached: set[Key] = set()
-        self._early_stop = EarlyStop(self._results_of) if run.settings.stop_early else None
-        self._n_done = self._n_failed = 0
-
-    def run(self) -> None:
-        """Do all the simulations, or as many as early stopping needs."""
-        settings, n_sims = self._settings, len(self._records)
+        self._early_stop = EarlyStop(self._results_of) if settings.stop_early else None
+        self._n_done = self._n_failed = self._n_in_workers = 0
+        self._pipeline = Pipeline(settings, datasets, texts, self._store if self._cache else None)
+        self._progress = Progress(n_sims, settings.progress, [note.text for note in run.notes])
         batch_size = _BATCH_BACKEND_CHUNK if implements(self._backend, "fit_batch") else None
-        executor = Executor(
+        self._executor = Executor(
             *(map(self._task, range(n_sims)), n_sims, lambda task: task[1].nbytes),
             *(settings.n_jobs, settings.cores_per_fit, settings.chunk_size or batch_size),
             settings.timeout,
         )
+
+    def run(self) -> None:
+        """Do all the simulations, or as many as early stopping needs."""
+        executor = self._executor
         is_slow = self._backend.slow_fits and not self._all_cached()
-        progress = Progress(n_sims, settings.progress, [note.text for note in self._run.notes])
-        progress.show(0, 0, now=is_slow)
-        here = Pipeline(settings, self._datasets, self._store if self._cache else None)
-        try:
-            with closing(progress), closing(executor.map(here, is_slow)) as chunks:
-                for chunk in chunks:
-                    executor.requeue([t for pair in chunk for t in self._receive(*pair)])
-                    self._give_up_if_hopeless()
-                    progress.show(self._n_done, self._n_failed)
-                    if self._early_stop and self._early_stop.has_stopped(self._records):
-                        break
-                    # Growing with the successes so far bounds the fits that a stop wastes.
-                    n_good = self._n_done - self._n_failed
-                    executor.largest_chunk = n_good // 8 if self._early_stop else 4 * n_good
-        except TransferError as error:
-            raise InputError(cannot_send(error)) from error
-        if executor.transfer_error:
-            problem = f"Ran on one core. {cannot_send(executor.transfer_error)}"
-            self._run.notes.append(Message(problem, ok=False))
+        with closing(self._progress):
+            self._progress.show(0, 0, now=is_slow)
+            if not executor.needs_workers and not (is_slow and executor.may_spread):
+                self._collect(executor.map_here(self._pipeline, until_workers_pay_off=True))
+            if not executor.n_waiting or self._has_stopped():
+                return
+            try:
+                self._collect(self._from_workers())
+            except (TransferError, WorkersDifferError) as error:
+                cause = cannot_send(error) if isinstance(error, TransferError) else str(error)
+                if executor.needs_workers:
+                    raise InputError(cause) from error
+                self._run.notes.append(Message(f"Ran on one core. {cause}", ok=False))
+                self._collect(executor.map_here(self._pipeline))
 
     def results(self) -> Results:
         """Return the results of the finished simulations, up to any stopping point."""
         run, datasets = self._run, self._datasets
         if self._early_stop and self._early_stop.stopped_after is not None:
             run.stopped, run.n_sims = True, self._early_stop.stopped_after
-        sim_ids = [i for i in range(run.n_sims) if self._records[i].status not in _UNFINISHED]
-        records = [self._records[sim_id] for sim_id in sim_ids]
+        if self._n_in_workers:
+            workers = counted(self._executor.n_workers, "worker")
+            n_here = sum(not (r.reused or r.status in _UNFINISHED) for r in self.records)
+            n_here -= self._n_in_workers
+            run.place = f"in {workers}" + f" after {n_here:,} in this process" * (n_here > 0)
+        elif not all(record.reused for record in self.records[: run.n_sims]):
+            run.place = "in this process"
+        sim_ids = [i for i in range(run.n_sims) if self.records[i].status not in _UNFINISHED]
+        records = [self.records[sim_id] for sim_id in sim_ids]
         datasets = datasets if len(records) == len(datasets) else datasets[sim_ids]
         return Results(datasets, *take_tables(records), records, [run] * len(records))
-
-    def _results_of(self, n_sims: int) -> Results:
-        records = self._records[:n_sims]
-        tables = assemble([record.rows for record in records])
-        return Results(self._datasets[:n_sims], *tables, records, [self._run] * n_sims)
 
     def problems(self) -> list[str]:
         """Return what went wrong outside the fits, without changing the results."""
         problems = list(self._cache.entries.problems) if self._cache else []
         if self._run.store.problem:
             problems.append(self._run.store.problem)
-        if own := {name for record in self._records for name in record.own_generators}:
+        if own := {name for record in self.records for name in record.own_generators}:
             problems.append(
                 f"Your code draws from a generator of its own ({listing(sorted(own))}), which "
                 "would repeat one stream in each worker. It was reseeded for every fit. Use the "
@@ -94,34 +99,106 @@ class Loop:
             )
         return problems
 
+    def _collect(self, chunks: Generator[list[Answer], None, None]) -> None:
+        with closing(chunks):
+            for chunk in chunks:
+                self._executor.requeue([task for pair in chunk for task in self._receive(*pair)])
+                self._give_up_if_hopeless()
+                self._progress.show(self._n_done, self._n_failed)
+                if self._has_stopped():
+                    return
+                # Growing with the successes so far bounds the fits that a stop wastes.
+                n_good = self._n_done - self._n_failed
+                self._executor.largest_chunk = n_good // 8 if self._early_stop else 4 * n_good
+
+    def _from_workers(self) -> Generator[list[Answer], None, None]:
+        """Yield the workers' answers that pass the checks. If one fails, queue the rest again."""
+        executor, control = self._executor, None
+        done = (i for i, r in enumerate(self.records) if r.rows and not r.reused)
+        if (sim_id := next(done, None)) is not None:
+            here = self.records[sim_id]
+            task = self._datasets.simulation(sim_id), Record(here.stream, attempt=here.attempt)
+            executor.requeue([task])
+            control = task, here
+        fit_here = None if executor.needs_workers else self._try_here
+        checks = WorkerChecks(executor.n_workers > 1, fit_here, control)
+        try:
+            while executor.n_waiting:
+                with closing(executor.map_in_workers(self._pipeline)) as chunks:
+                    for chunk in chunks:
+                        for _, record in chunk if self._cache else ():
+                            if self._cache and isinstance(record, Record):
+                                self._cache.note(record.fit_accesses)
+                        yield self._counted(checks.admit(chunk))
+                yield self._counted(checks.release())  # which may bring retries
+        except (TransferError, WorkersDifferError):
+            executor.requeue(
+                [task for task, _ in checks.held] + list(map(self._undo, checks.spoilt))
+            )
+            executor.discard(control[0] if control else None)
+            raise
+
+    def _counted(self, answers: list[Answer]) -> list[Answer]:
+        self._n_in_workers += sum(not task[1].reused and not task[1].attempt for task, _ in answers)
+        return answers
+
+    def _try_here(self, task: Task) -> Record:
+        """Run a copy of a task in this process, and cache nothing."""
+        copy = task[0], dataclasses.replace(task[1])
+        return Pipeline(self._settings, self._datasets).run([copy])[0]
+
+    def _undo(self, task: Task) -> Task:
+        """Forget a finished simulation, and return its first attempt anew."""
+        simulation, record = task[0], self.records[task[0].sim_id]
+        if self._cache:
+            self._cache.delete(task)
+            self._cached.discard(record.stream)
+        self._n_done, self._n_in_workers = self._n_done - 1, self._n_in_workers - 1
+        self._n_failed -= bool(record.error)
+        self.records[simulation.sim_id] = Record(record.stream)
+        return simulation, self.records[simulation.sim_id]
+
+    def _has_stopped(self) -> bool:
+        return self._early_stop is not None and self._early_stop.has_stopped(self.records)
+
+    def _results_of(self, n_sims: int) -> Results:
+        records = self.records[:n_sims]
+        tables = assemble([record.rows for record in records])
+        return Results(self._datasets[:n_sims], *tables, records, [self._run] * n_sims)
+
     def _all_cached(self) -> bool:
-        tasks = ((self._datasets.simulation(i), record) for i, record in enumerate(self._records))
+        tasks = ((self._datasets.simulation(i), record) for i, record in enumerate(self.records))
         return self._cache is not None and all(task in self._cache for task in tasks)
 
     def _task(self, sim_id: int) -> Task:
         simulation = self._datasets.simulation(sim_id)
-        cached = self._cache.load((simulation, self._records[sim_id])) if self._cache else None
+        cached = self._cache.load((simulation, self.records[sim_id])) if self._cache else None
         if cached and cached.attempt <= self._settings.retries:  # or this run would have given up
-            cached.reused, self._records[sim_id] = True, cached
-        return simulation, self._records[sim_id]
+            cached.reused, self.records[sim_id] = True, cached
+        return simulation, self.records[sim_id]
 
     def _store(self, task: Task) -> bool:
         """Put a new fit in the cache once, and tell whether it is there."""
-        stream = task[1].stream
-        if self._cache and stream not in self._cached and self._cache.store(task):
-            self._cached.add(stream)
-        return stream in self._cached
+        record = task[1]
+        if self._cache and record.stream not in self._cached:
+            self._cache.note(record.fit_accesses)
+            if record.draws is not None and self._cache.store(task):
+                self._cached.add(record.stream)
+        return record.stream in self._cached
 
     def _receive(self, task: Task, record: Record | Lost) -> list[Task]:
         """Take in what became of a task, and return its next attempt if it gets one."""
         simulation, sent = task
+        if isinstance(record, Record) and record.logged:
+            with capturing() as capture:
+                replay(record.logged)
+                output = record.fit_log.output + capture.take().output
+            record.fit_log, record.logged = record.fit_log._replace(output=output), ()
         if isinstance(record, Lost):
             sent.set_failed(self._cause(record))
             record = sent
         elif record.status is Status.FIT_FAILED and record.attempt < self._settings.retries:
-            record = self._records[simulation.sim_id] = Record(
-                sent.stream, attempt=sent.attempt + 1
-            )
+            record = self.records[simulation.sim_id] = Record(sent.stream, attempt=sent.attempt + 1)
             return [(simulation, record)]
         if record.reused:
             record.draws = sent.draws
@@ -131,7 +208,7 @@ class Loop:
                 self._run.store.keep(record, is_cached)
             else:
                 record.draws = None
-        self._records[simulation.sim_id] = record
+        self.records[simulation.sim_id] = record
         self._n_done += 1
         self._n_failed += record.status is not Status.RANKED
         return []
@@ -144,13 +221,13 @@ class Loop:
 
     def _give_up_if_hopeless(self) -> None:
         """Look at the first simulations in order, so that n_jobs cannot change the outcome."""
-        first = self._records[:_FAILURES_BEFORE_GIVING_UP]
+        first = self.records[:_FAILURES_BEFORE_GIVING_UP]
         for sim_id, record in enumerate(first):
             if not record.error:
                 return
             if record.input_error:
                 raise InputError(f"{record.input_error} (Found in simulation {sim_id}.)")
-        what = "All" if len(first) == len(self._records) else "The first"
+        what = "All" if len(first) == len(self.records) else "The first"
         raise FitError(
             f"{what} {len(first)} simulations failed, so the run was stopped. "
             f"Simulation 0 failed with:\n\n{first[0].error}"

@@ -9,10 +9,10 @@ import tempfile
 import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import IO, Any, NamedTuple, TextIO, cast
 
 TEXT_LIMIT = 20_000
 _WARNINGS_LIMIT = 50
@@ -68,7 +68,7 @@ class Capture:
 
     def _read(self, start: int, size: int) -> str:
         os.lseek(self._descriptor, start, os.SEEK_SET)
-        return os.read(self._descriptor, size).decode(errors="replace")
+        return os.read(self._descriptor, size).decode(errors="replace").replace(os.linesep, "\n")
 
     def _note_interrupt(self, handler: Callable[..., Any], *arguments: Any) -> None:
         try:
@@ -83,11 +83,16 @@ class Capture:
 
 
 @contextmanager
-def capturing() -> Iterator[Capture]:
-    """Divert this process's output and warnings for the length of the block."""
+def capturing(filters: Iterable[Any] = (), file: IO[bytes] | None = None) -> Iterator[Capture]:
+    """Divert this process's output, to `file` if given, and its warnings, inside the block.
+
+    Of the warning `filters`, those that ignore or raise still do. Other warnings are all kept.
+    """
     with ExitStack() as stack:
-        file = stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
+        if file is None or os.path.sameopenfile(1, file.fileno()):  # or a fit runs a check itself
+            file = stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
         capture = Capture(file.fileno())
+        stack.callback(os.ftruncate, file.fileno(), 0)
         _flush()
         for descriptor in (1, 2):
             original = os.dup(descriptor)
@@ -97,15 +102,31 @@ def capturing() -> Iterator[Capture]:
         stack.callback(_flush)
         stack.enter_context(redirect_stdout(_writer()))
         stack.enter_context(redirect_stderr(_writer()))
-        stack.enter_context(warnings.catch_warnings(action="always"))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.resetwarnings()
+        cast(list[Any], warnings.filters).extend(
+            (action if action in ("error", "ignore") else "always", *rule)
+            for action, *rule in filters
+            if action in ("error", "ignore") or rule[1] not in (Warning, *_FOR_DEVELOPERS)
+        )
         for category in _FOR_DEVELOPERS:
-            warnings.simplefilter("ignore", category)
+            warnings.simplefilter("ignore", category, append=True)
+        warnings.simplefilter("always", append=True)
         warnings.showwarning = capture._note_warning
         handler = signal.getsignal(signal.SIGINT)
         if callable(handler) and threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGINT, handler)
             signal.signal(signal.SIGINT, functools.partial(capture._note_interrupt, handler))
         yield capture
+
+
+def portable_filters(filters: Iterable[Any]) -> list[Any]:
+    """Leave out the filters that libraries add on import, which a worker might have to import."""
+    return [
+        f
+        for f in filters
+        if f[0] == "error" or f[2].__module__.partition(".")[0] in ("builtins", "numpy", "__main__")
+    ]
 
 
 def error_text(error: BaseException) -> str:

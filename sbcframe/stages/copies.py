@@ -1,6 +1,7 @@
 """Private copies of backends and derived quantities."""
 
 import copy
+import os
 from typing import Any, TypeVar, cast
 
 from sbcframe.concepts.backend import Backend
@@ -13,7 +14,9 @@ T = TypeVar("T")
 def private_copy(value: T) -> T:
     """Copy an object deeply, sharing only the parts that cannot be copied."""
     try:
-        return copy.deepcopy(value, {id(generator): generator for generator in GLOBAL_GENERATORS})
+        return copy.deepcopy(
+            value, {id(shared): shared for shared in (*GLOBAL_GENERATORS, os.environ)}
+        )
     except (TypeError, ValueError, RuntimeError):  # a lock, a pointer, a tensor in a graph
         return cast(T, _copy_around(value))
 

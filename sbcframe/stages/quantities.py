@@ -11,7 +11,7 @@ from sbcframe.arguments import describe
 from sbcframe.concepts.derived import (
     DerivedQuantities,
     FunctionQuantity,
-    Inputs,
+    QuantityInputs,
     name_clash,
     parts_of,
 )
@@ -67,7 +67,7 @@ class _Part:
     is_default: bool
     stream_name: str
 
-    def call(self, inputs: Inputs, stream: Key, purpose: str) -> Any:
+    def call(self, inputs: QuantityInputs, stream: Key, purpose: str) -> Any:
         rng: Any = (
             rng_for(stream, f"{purpose} {self.stream_name}") if self.dquants.uses_rng else None
         )
@@ -103,7 +103,7 @@ class Quantities:
         """Return the quantities, shaped like `variables`, and their attributes."""
         values: dict[str, Array] = {}
         attributes: Attributes = {}
-        inputs, ties = Inputs(variables, data), _ties(variables)
+        inputs, ties = QuantityInputs(variables, data), _ties(variables)
         for part in self._parts:
             if part.is_default and part.function and part.function.name in values:
                 continue
@@ -120,7 +120,7 @@ class Quantities:
         return values, attributes
 
 
-def _compute(part: _Part, inputs: Inputs, stream: Key, purpose: str) -> dict[str, Array]:
+def _compute(part: _Part, inputs: QuantityInputs, stream: Key, purpose: str) -> dict[str, Array]:
     try:
         results = part.call(inputs, stream, purpose)
     except InputError:
@@ -128,7 +128,7 @@ def _compute(part: _Part, inputs: Inputs, stream: Key, purpose: str) -> dict[str
     except Exception:
         results = None
     if results is None:  # perhaps it writes to its input, which copies allow; if not, it raises
-        writeable = Inputs(copied(inputs.variables), copied(inputs.generated))
+        writeable = QuantityInputs(copied(inputs.variables), copied(inputs.generated))
         results = part.call(writeable, stream, purpose)
     if type(results) is not dict and not isinstance(results, Mapping):
         raise InputError(f"compute must return a dict of arrays, not {describe(results)}.")
@@ -156,7 +156,7 @@ def _ties(variables: dict[str, Array]) -> dict[str, Array] | None:
 def _restore_ties(
     results: dict[str, Array],
     part: _Part,
-    inputs: Inputs,
+    inputs: QuantityInputs,
     stream: Key,
     ties: dict[str, Array],
 ) -> None:

@@ -44,7 +44,8 @@ def rank(
     def rank_waiting() -> None:
         while alike:
             kind, fits = alike.popitem()
-            _rank_alike(fits, *kind, settings)
+            with np.errstate(all="ignore"):
+                _rank_alike(fits, *kind, settings)
 
     try:
         for simulation, record in tasks:

@@ -11,7 +11,9 @@ from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.streams import Key
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
+from sbcframe.stages.accesses import Accesses
 from sbcframe.stages.capture import SILENT, Log, error_text
+from sbcframe.stages.logs import LogEntry
 from sbcframe.stages.statistics import Place
 
 _OBJECT_OVERHEAD_BYTES = 800
@@ -44,6 +46,9 @@ class Record:
     rows: Place | None = None  # its statistics, until the stats table has them
     input_error: str = ""  # the message of an InputError, which other simulations would repeat
     own_generators: frozenset[str] = frozenset()  # what the user's code drew from in place of rng
+    fit_accesses: Accesses | None = None
+    rank_accesses: Accesses | None = None
+    logged: tuple[LogEntry, ...] = ()  # in a worker, for the calling process's handlers
 
     @property
     def error(self) -> str:

@@ -109,4 +109,5 @@ _EXTENSIONS: dict[int, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] 
     8: (pd.Index, _encode_index, _decode_index),
     9: (datetime.datetime, lambda moment: moment.isoformat(), pd.Timestamp),
     10: (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    11: (type(...), lambda _: None, lambda _: ...),
 }

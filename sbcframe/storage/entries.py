@@ -81,7 +81,11 @@ class Entries:
 
     def put(self, key: str, value: Any) -> bool:
         """Store a value, and tell whether that worked."""
-        data = seal(key, value)
+        try:
+            data = seal(key, value)
+        except ValueError as error:  # MessagePack holds no value of over 4 GiB
+            self._note_failure(error)
+            return False
         return self._attempt(lambda database: database.set(key, data, retry=True), False)
 
     def update(self, key: str, change: Callable[[Any], Any]) -> None:

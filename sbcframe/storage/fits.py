@@ -1,70 +1,15 @@
-"""A fit as plain data, and the places where fits are kept for later."""
+"""Where a run's draws are kept for later."""
 
 import tempfile
 import threading
 import weakref
-from collections.abc import Collection
 from typing import IO, Any
 
-from sbcframe.concepts.draws import Draws
-from sbcframe.concepts.read_draws import with_diverging
 from sbcframe.concepts.streams import Key
-from sbcframe.hashing import data_digest
-from sbcframe.stages.capture import SILENT, Log
 from sbcframe.stages.record import Record, Task
 from sbcframe.stages.settings import MEMORY_BUDGET
-from sbcframe.storage.entries import Entries
 from sbcframe.storage.envelope import seal, unseal
-
-
-def encode_fit(record: Record) -> dict[str, Any]:
-    """Return a record's fit as values that `seal` takes."""
-    assert record.draws is not None
-    return {
-        "draws": record.draws.arrays,
-        "sample_stats": record.draws.sample_stats,
-        "output": record.fit_log.output,
-        "warnings": record.fit_log.warnings,
-        "attempt": record.attempt,
-        "diagnostics": record.diagnostics,
-        "cdf": record.cdf,
-    }
-
-
-def decode_fit(stored: dict[str, Any], record: Record, variables: Collection[str]) -> Record:
-    """Undo `encode_fit`, filling in a record. `variables` are the true ones."""
-    log = Log(stored["output"], stored["warnings"])
-    record.attempt, record.fit_log = stored["attempt"], log if any(log) else SILENT
-    draws = with_diverging(Draws.from_checked(stored["draws"], stored["sample_stats"]), variables)
-    record.set_fit(draws, stored["diagnostics"], stored["cdf"])
-    return record
-
-
-class FitCache:
-    """The fits of one backend in a cache folder."""
-
-    def __init__(self, entries: Entries, backend_digest: str, cores_per_fit: int) -> None:
-        self.entries, self._prefix, self._cores = entries, f"fit:{backend_digest}:", cores_per_fit
-        self._hashes: dict[Key, str] = {}
-
-    def __contains__(self, task: Task) -> bool:
-        return self._key(task) in self.entries
-
-    def load(self, task: Task) -> Record | None:
-        """Return a record with the cached fit, or None if it is absent or damaged."""
-        stored = self.entries.get(self._key(task))
-        return None if stored is None else decode_fit(stored, Record(task[1].stream), task[0].truth)
-
-    def store(self, task: Task) -> bool:
-        """Store a task's fit, and tell whether that worked."""
-        return self.entries.put(self._key(task), encode_fit(task[1]))
-
-    def _key(self, task: Task) -> str:
-        simulation, stream = task[0], task[1].stream
-        if stream not in self._hashes:
-            # The cores count, since a backend might run that many chains.
-            self._hashes[stream] = data_digest((simulation.digest(), stream, self._cores)).hex()
-        return self._prefix + self._hashes[stream]
+from sbcframe.storage.fit_cache import FitCache, decode_fit, encode_fit
 
 
 class FitStore:
@@ -115,10 +60,10 @@ class FitStore:
             self._write(task[1])
 
     def _write(self, record: Record) -> None:
-        data = seal("fit", encode_fit(record))
         try:
+            data = seal("fit", encode_fit(record))
             self._spans[record.stream] = self._append(data), len(data)
-        except OSError as error:
+        except (OSError, ValueError) as error:  # a full disk, or a fit of over 4 GiB
             self._spans[record.stream] = None
             self.problem = (
                 f"Some draws could not be kept in the temporary folder ({error}). The statistics "

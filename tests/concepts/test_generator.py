@@ -101,3 +101,8 @@ def test_the_usual_slips_are_explained():
         generate(lambda rng: models.simulate(rng) | {"var_attributes": {"mu": "binery"}})
     with pytest.raises(sbc.InputError, match="names 'nu'"):
         generate(lambda rng: models.simulate(rng) | {"var_attributes": {"nu": "binary"}})
+
+
+def test_too_many_simulations_are_refused_at_once():
+    with pytest.raises(sbc.InputError, match="at most 10,000,000"):
+        sbc.generate_datasets(sbc.example_generator(), 10**12)

@@ -116,9 +116,11 @@ def test_a_file_counts_by_content_and_not_by_place(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["", "missing.csv"])
-def test_a_path_that_is_no_file_is_refused(tmp_path, name):
-    with pytest.raises(HashError, match=r"self\.place.*is not a file.*a str"):
-        fingerprint(Base(place=tmp_path / name))
+def test_a_path_that_is_no_file_counts_by_name_but_has_no_content(tmp_path, name):
+    assert str(tmp_path / name) in fingerprint(Base(place=tmp_path / name)).texts
+    assert fingerprint(Base(place=tmp_path / name)) != fingerprint(Base(place=tmp_path / "other"))
+    with pytest.raises(HashError, match="is not a file"):
+        hash_content(tmp_path / name)
 
 
 def test_a_generator_that_would_not_be_reseeded_counts_with_its_state():

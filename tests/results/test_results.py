@@ -184,3 +184,30 @@ def test_a_check_of_the_users_own_class_survives_saving(tmp_path):
         results = sbc.Results.load(tmp_path / "file")
         assert "4 fits were odd: sim_id 1, 3, 5 and 1 more. Even it out." in str(results)
     assert "parity: bad in 1 of 2 fits: sim_id 1. Even it out." in str(results[:2])
+
+
+LEVEL = {"shift": 0}
+
+
+@pytest.mark.filterwarnings("error")
+def test_refit_says_when_it_is_another_fit(monkeypatch):
+    def fit(generated, rng):
+        return {"mu": rng.normal(LEVEL["shift"], 1, (20, 2))}
+
+    results = sbc.compute_sbc(models.datasets(2), sbc.FunctionBackend(fit), keep_fits=False)
+    results.refit(1)
+    monkeypatch.setitem(LEVEL, "shift", 0.1)
+    with pytest.warns(sbc.SBCWarning, match="not the fit that simulation 1 had"):
+        results.refit(1)
+
+
+def test_an_array_that_all_datasets_share_is_saved_once(tmp_path):
+    design = np.arange(2.0**17)
+    results = models.run_on(
+        {"x": 0.0}, {"x": [1.0, 2.0]}, 50, {"inner": {"X": design}, "X": design}
+    )
+    results.save(tmp_path / "file")
+    assert (tmp_path / "file").stat().st_size < 2.1 * design.nbytes
+    first, last = map(sbc.Results.load(tmp_path / "file").datasets.generated.__getitem__, (0, 49))
+    assert first["X"] is last["X"]
+    np.testing.assert_array_equal(last["inner"]["X"], design)

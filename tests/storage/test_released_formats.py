@@ -61,3 +61,15 @@ def test_saved_results_open(sample):
     assert_whole(results)
     assert_whole(results.recompute())
     assert sbc.compute_sbc(results.datasets, Sample(), cache=sample / "cache").n_reused == 2
+
+
+def test_a_fit_stored_without_its_inputs_is_dropped_if_a_refit_differs(
+    data_dir, tmp_path, monkeypatch
+):
+    cache = shutil.copytree(data_dir / "format-1" / "cache", tmp_path / "cache")
+    fit = Sample.fit
+    monkeypatch.setattr(Sample, "fit", lambda self, g, **o: fit(self, g | {"y": g["y"] + 1}, **o))
+    for n_reused in (0, 2):
+        results = sbc.compute_sbc(DATA, Sample(), cache=cache)
+        assert (results.n_reused, results.draws(0)["mu"].min()) == (n_reused, 1)
+        assert ("one refit gave other draws" in " ".join(str(results).split())) == (not n_reused)
