@@ -142,7 +142,7 @@ def fit_statistics(
         columns["rank"][exact] = rank_from_cdf(low, high, uniforms)[exact]
         columns["max_rank"][exact] = EXACT_MAX_RANK
     block = Block(elements, {name: column.reshape(shape) for name, column in columns.items()})
-    return block, _array_block(truth, draws, keys, block, spacings.reshape(shape))
+    return block, _array_block(truth, draws, keys, block, spacings.reshape(shape), settings)
 
 
 def _spacings(chains: Array, bulk: Array, tail: Array, settings: Settings) -> Array:
@@ -192,17 +192,20 @@ def _duplicates(truth: Array, draws: Array, max_rank: Array) -> dict[str, Array]
     return {"ess_distinct": np.where(low, ess, np.nan)} if low.any() else {}
 
 
-def _array_block(truth: Array, draws: Array, keys: Array, block: Block, spacings: Array) -> Block:
-    """Rank the statistics of each array, which are always thinned by its elements' ESS."""
+def _array_block(
+    truth: Array, draws: Array, keys: Array, block: Block, spacings: Array, settings: Settings
+) -> Block:
+    """Rank the statistics of each array, which are always thinned by the ESS."""
     statistics = block.elements.array_statistics
     uniforms = keyed_uniforms(keys[:, None], statistics.tie_keys)
     uniforms = uniforms.reshape(len(keys), -1, len(arrays.STATISTICS))
     found = [np.empty((len(arrays.COLUMNS), len(keys), 0))]
     for position, own in enumerate(block.elements.arrays):
-        mixing = None
+        mixing, spacing = None, spacings[:, own].max(axis=1)
         if "thinned_autocorr" in block.columns:
-            mixing = block.columns["thinned_autocorr"][:, own], block.columns["ess_bulk"][:, own]
-        spacing = spacings[:, own].max(axis=1)
+            ess, columns = arrays.collective_ess(draws[:, own]), block.columns
+            mixing = columns["thinned_autocorr"][:, own], columns["ess_bulk"][:, own], ess
+            spacing = np.maximum(spacing, _spacings(draws[:, 0], ess, ess, settings))
         found.append(
             arrays.array_ranks(truth[:, own], draws[:, own], spacing, mixing, uniforms[:, position])
         )

@@ -5,6 +5,7 @@ chi-squared divergence. Over n fits it can shift any test's z-value by about ``s
 """
 
 import numpy as np
+import pandas as pd
 
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.ranks import EXACT_MAX_RANK
@@ -16,8 +17,9 @@ _ESS_PER_THINNED_DRAW = 2
 _PHANTOM_ESS = 3  # what the estimate gives a chain that has not moved far at all
 
 _SLOW_PART = 0.5  # a slow drift that thinning leaves, in units of one over the ESS
+_TRUSTED_ESS = 20
 _MANY_RANKS = 20
-_HARMLESS_SHIFT = 0.25
+_HARMLESS_SHIFT = 0.1
 
 
 def has_low_ess(max_rank: Array | int, bulk: Array, tail: Array | float) -> Array:
@@ -64,6 +66,10 @@ class Mixing:
 
     def __init__(self, rows: Rows) -> None:
         max_rank, bulk, tail = map(rows.known, ("max_rank", "ess_bulk", "ess_tail"))
+        if (bulk < _TRUSTED_ESS).any():
+            # Where chains hardly move, the few that seem to have mixed did so by chance.
+            usual = pd.Series(bulk).groupby(rows.codes).transform("median").to_numpy()
+            bulk = np.where(usual < _TRUSTED_ESS, np.minimum(bulk, usual), bulk)
         from_draws = ~np.isnan(rows.known("rank"))
         from_draws &= np.isnan(rows.known("cdf_low")) | (max_rank != EXACT_MAX_RANK)
         self.is_low, distinct = has_low_ess(max_rank, bulk, tail), rows.known("ess_distinct")
@@ -78,7 +84,8 @@ class Mixing:
             return np.bincount(rows.codes[mask], values[mask], len(rows.names)).astype(float)
 
         worst, n_ranks = np.fmin(self.ess, tail).clip(2), max_rank + 1
-        bend = total(np.sqrt(2 * n_ranks) * (1 / worst - 1 / n_ranks).clip(0), self.is_low)
+        shift = np.sqrt(total(2 * n_ranks * (1 / worst - 1 / n_ranks).clip(0) ** 2, self.is_low))
+        bend = np.zeros(len(rows.names))
         if rows.has("thinned_autocorr"):
             mixed = from_draws & ~self.is_low
             # Both are odd functions, so the noise in each fit's estimate cancels over the fits.
@@ -86,10 +93,10 @@ class Mixing:
             correlation = np.sin(side.clip(-1.35, 1.35))
             excess = np.where(max_rank < _MANY_RANKS, side, correlation / (1 - np.abs(correlation)))
             bend += np.abs(total(4 * excess / (max_rank + 5), mixed))
-            bend += total(_SLOW_PART / worst.clip(6), mixed) + np.abs(
-                total(rows.known("bend"), mixed)
-            )
-        self.shift: Array = (bend / np.sqrt(n_sims) - _HARMLESS_SHIFT).clip(0)
+            # A drift that is too slow for the ESS to measure shows in R-hat.
+            drift = np.fmax(1 / worst.clip(6), rows.known("rhat").clip(1, 1.1) ** 2 - 1)
+            bend += total(_SLOW_PART * drift, mixed) + np.abs(total(rows.known("bend"), mixed))
+        self.shift: Array = (shift + bend / np.sqrt(n_sims) - _HARMLESS_SHIFT).clip(0)
 
 
 def allow_for(p_values: Array, shift: Array) -> Array:

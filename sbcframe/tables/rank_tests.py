@@ -10,6 +10,8 @@ from sbcframe.maths.uniformity import diagnose, robust_p, uniformity_p
 from sbcframe.tables.autocorrelation import allow_for
 from sbcframe.tables.rank_table import RankTable
 
+_ROBUST_SHARE = 0.2
+
 
 @dataclass(frozen=True)
 class RankTests:
@@ -42,7 +44,7 @@ def run_rank_tests(
     if (doubted := rejected & (shift > 0)).any() and has_fair_mean:
         # Dependence leaves the mean rank alone, so a test of that may confirm a rejection too.
         robust = _p_values(RankTable(ranks.rows.take(doubted[ranks.rows.codes])), sequential, True)
-        either = np.fmax(p_value, 2 * np.fmin(allowed, robust))
+        either = np.fmax(p_value, np.fmin(allowed / (1 - _ROBUST_SHARE), robust / _ROBUST_SHARE))
         allowed = np.where(doubted, either, allowed)
     return RankTests(p_value, p_adjusted, np.minimum(holm(allowed) / share, 1), faults.tolist())
 
