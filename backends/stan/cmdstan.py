@@ -1,4 +1,4 @@
-"""Running a compiled Stan program: its data, its scratch folder, its messages and its CSV files.
+"""Running a compiled Stan program: its scratch folder, its messages and its CSV files.
 
 CmdStanPy's own methods start an extra process for each fit, poll, and read each file several
 times, which for a small model costs as much as sampling.
@@ -11,7 +11,8 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,43 +22,16 @@ import psutil
 import pyarrow.compute
 import stanio
 
-import sbcframe as sbc
-
 from .model import StanProgram
 
 _ROUND_TRIP_DIGITS = 17
+_CHARACTERS_PER_BATCH = 2**24
 _SCRATCH_PREFIX = f"sbcframe-stan-{platform.node()}-"
 _ECHOED_ARGUMENTS = re.compile(r"\Amethod = .*?^num_threads = [^\n]*", re.DOTALL | re.MULTILINE)
 _ROUTINE_LINE = re.compile(
     r"\s*$|Gradient evaluation took|1000 transitions using|Adjust your expectations"
     r"|.* seconds \((Warm-up|Sampling|Total)\)"
 )
-
-
-def data_json(program: StanProgram, entries: Mapping[str, Any]) -> str:
-    """Return the entries that the program declares, in Stan's JSON format."""
-    if missing := [name for name in program.inputs if name not in entries]:
-        raise sbc.InputError(
-            f"{program.name} declares the data {', '.join(missing)}, but was given only: "
-            f"{', '.join(map(str, entries)) or 'nothing'}. Pass constants with data=."
-        )
-    data = {name: _typed(name, entries[name], d["type"]) for name, d in program.inputs.items()}
-    return str(stanio.dump_stan_json(data))
-
-
-def _typed(name: str, value: Any, kind: Any) -> Any:
-    if kind not in ("int", "real"):  # a complex number or a tuple
-        return value
-    array = np.asarray(value)
-    if array.dtype.kind not in "biuf" or np.ma.is_masked(value):
-        raise sbc.InputError(f"Stan needs unmasked numbers for {name!r}, not {value!r}.")
-    if kind == "int" and array.dtype.kind == "f":
-        if not (np.isfinite(array) & (array == np.trunc(array))).all():
-            raise sbc.InputError(
-                f"{name!r} is declared int, but is {value!r}. Round it, or declare it real."
-            )
-        return array.astype(int)
-    return array
 
 
 @contextmanager
@@ -79,17 +53,20 @@ def _remove_abandoned_folders() -> None:
 
 
 def run(
-    executable: Path, folder: Path, seed: int, output: str, arguments: Sequence[str]
+    program: StanProgram, folder: Path, seed: int, output: str, arguments: Sequence[str]
 ) -> tuple[bool, str]:
-    """Run Stan in a scratch folder. Return whether it succeeded, and its messages."""
+    """Run Stan in a scratch folder. Return whether it succeeded, and its messages.
+
+    `arguments` may start with further settings of CmdStan's ``output``.
+    """
     command = [
-        *(str(executable), "data", "file=data.json", "random", f"seed={seed}"),
+        *(str(program.executable()), "data", "file=data.json", "random", f"seed={seed}"),
         *("output", f"file={output}", "refresh=0", f"sig_figs={_ROUND_TRIP_DIGITS}", *arguments),
     ]
     done = subprocess.run(
         command,
         cwd=folder,
-        env=os.environ | {"STAN_NUM_THREADS": "1"},
+        env=program.environment(),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -108,17 +85,10 @@ def read_outputs(program: StanProgram, files: Sequence[Path]) -> dict[str, Any]:
 
     Stan's own columns, such as ``lp__``, are included. Tuples and complex numbers are left out.
     """
-    chains = []
-    for file in files:
-        header, *rows = [line for line in file.read_text().splitlines() if line and line[0] != "#"]
-        # NumPy's parser takes four times as long, and pandas' is not exact, which would break ties.
-        cells = pyarrow.compute.ascii_trim_whitespace(
-            pyarrow.compute.split_pattern(rows, ",").flatten()
-        )
-        chains.append(cells.cast("float64").to_numpy().reshape(len(rows), -1))
+    headers, chains = zip(*map(read_csv, files), strict=True)
     table = np.stack(chains)
     arrays = {}
-    for name, columns in _columns(header).items():
+    for name, columns in _columns(headers[0]).items():
         kind = program.outputs[name]["type"] if name in program.outputs else "real"
         if kind in ("int", "real"):
             values = columns.extract_reshape(table)
@@ -126,6 +96,39 @@ def read_outputs(program: StanProgram, files: Sequence[Path]) -> dict[str, Any]:
             whole = kind == "int" and np.isfinite(values).all()
             arrays[name] = values.astype(int) if whole else values
     return arrays
+
+
+def read_unconstrained(files: Sequence[Path]) -> dict[str, Any]:
+    """Read one diagnostic file per chain. After (chains, draws), each array is flat."""
+    headers, chains = zip(*map(read_csv, files), strict=True)
+    columns, table = headers[0].split(","), np.stack(chains)
+    # The sampler's statistics are followed by positions, momenta and gradients.
+    start = sum(column.endswith("__") for column in columns)
+    positions = columns[start : start + (len(columns) - start) // 3]
+    arrays = {}
+    for name, size in Counter(re.split("[.:]", column)[0] for column in positions).items():
+        values = table[..., start] if columns[start] == name else table[..., start : start + size]
+        arrays[name], start = values.copy(), start + size
+    return arrays
+
+
+def read_csv(file: Path) -> tuple[str, Any]:
+    """Return the header and the numbers, read in batches: Arrow's strings hold at most 2 GiB."""
+    with file.open(encoding="utf-8", errors="replace") as stream:
+        header = next(filter(_is_row, stream)).strip()
+        width = header.count(",") + 1
+        batches = [np.empty((0, width))]
+        while lines := stream.readlines(_CHARACTERS_PER_BATCH):
+            rows = pyarrow.array(filter(_is_row, lines), pyarrow.large_string())
+            # NumPy's parser takes four times as long, and pandas' is not exact, which breaks ties.
+            cells = pyarrow.compute.split_pattern(rows, ",").flatten()
+            numbers = pyarrow.compute.ascii_trim_whitespace(cells).cast("float64").to_numpy()
+            batches.append(numbers.reshape(len(rows), width))
+    return header, np.concatenate(batches)
+
+
+def _is_row(line: str) -> bool:
+    return line[0] not in "#\n"
 
 
 _columns = functools.lru_cache(maxsize=8)(stanio.parse_header)

@@ -9,7 +9,8 @@ import numpy as np
 
 import sbcframe as sbc
 
-from .cmdstan import data_json, read_outputs, run, scratch_folder
+from .cmdstan import read_outputs, run, scratch_folder
+from .data import data_json, read_data, with_arrays
 from .model import StanProgram, StrPath
 
 _ONE_DRAW = ("method=sample", "num_samples=1", "num_warmup=0", "algorithm=fixed_param")
@@ -26,8 +27,9 @@ class StanGenerator(sbc.Generator):
         The outputs that are data.
     variables : list of str, optional
         The outputs that are true values. By default all others.
-    data : dict, optional
-        The program's data. Every dataset holds these entries too.
+    data : dict, str or Path, optional
+        The program's data, or a JSON file of them. Every dataset holds these entries too, with
+        lists of numbers as arrays.
     include_paths, stanc_options, cpp_options : optional
         As for `StanBackend`.
     """
@@ -38,7 +40,7 @@ class StanGenerator(sbc.Generator):
         observed: Sequence[str],
         *,
         variables: Sequence[str] | None = None,
-        data: Mapping[str, Any] | None = None,
+        data: Mapping[str, Any] | StrPath | None = None,
         include_paths: Sequence[StrPath] = (),
         stanc_options: Mapping[str, Any] | None = None,
         cpp_options: Mapping[str, Any] | None = None,
@@ -49,7 +51,7 @@ class StanGenerator(sbc.Generator):
                 f"{program.name} has parameters ({', '.join(program.parameters)}), which would "
                 "not come from their prior. Draw them with _rng functions in generated quantities."
             )
-        self.data = {} if data is None else dict(data)
+        self.data = with_arrays(read_data(data))
         numeric = [name for name, d in program.outputs.items() if d["type"] in ("int", "real")]
         self.observed = _chosen("observed", observed, [n for n in numeric if n not in self.data])
         others = [name for name in numeric if name not in self.observed]
@@ -61,7 +63,8 @@ class StanGenerator(sbc.Generator):
     def simulate_batch(self, rngs: Sequence[np.random.Generator]) -> list[Mapping[str, Any]]:
         import joblib
 
-        data, executable = data_json(self.program, self.data), self.program.executable()
+        data = data_json(self.program, self.data)
+        self.program.executable()
         # Stan takes one seed per process, so each simulation needs a process of its own. A random
         # chain number widens the 32-bit seed.
         streams = [rng.integers(1, 2**31 - 1, 2).tolist() for rng in rngs]
@@ -69,7 +72,7 @@ class StanGenerator(sbc.Generator):
 
             def simulate(index: int) -> Mapping[str, Any]:
                 (seed, chain), file = streams[index], folder / f"{index}.csv"
-                done = run(executable, folder, seed, file.name, (f"id={chain}", *_ONE_DRAW))
+                done = run(self.program, folder, seed, file.name, (f"id={chain}", *_ONE_DRAW))
                 succeeded, messages = done
                 # After an exception in generated quantities, Stan writes NaN and carries on.
                 if not succeeded or "Exception: " in messages:

@@ -6,6 +6,7 @@ CmdStanPy is imported where it is used: it is slow to load, and a worker needs i
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -20,15 +21,19 @@ import platformdirs
 import sbcframe as sbc
 
 from ..common import compile_key, needs_extra
+from .source import unread_inputs
 
 StrPath = str | os.PathLike[str]
+_OLDEST_CMDSTAN = (2, 37)
 _OUTPUT_BLOCKS = ("parameters", "transformed parameters", "generated quantities")
 
 
 class StanProgram:
     """The source as it was when read, what it declares, and how to build it.
 
-    `inputs`, `parameters` and `outputs` map names to stanc's ``{"type":, "dimensions":}``.
+    `inputs`, `parameters`, `generated_quantities` and `outputs` map names to stanc's
+    ``{"type":, "dimensions":}``. `canonical` is the source in stanc's layout, without comments.
+    `unread` lists the inputs that the program declares and never mentions again.
     """
 
     def __init__(
@@ -59,11 +64,13 @@ class StanProgram:
         if info["included_files"]:  # otherwise keep the layout, for the lines that Stan cites
             inline = ("--auto-format", "--canonicalize=includes", f"--include-paths={folders}")
             self.source = self._stanc(*inline).stdout
-        self._canonical = self._stanc("--auto-format", "--canonicalize=strip-comments").stdout
+        self.canonical = self._stanc("--auto-format", "--canonicalize=strip-comments").stdout
 
         self.inputs: dict[str, Any] = info["inputs"]
         self.parameters: dict[str, Any] = info["parameters"]
+        self.generated_quantities: dict[str, Any] = info["generated quantities"]
         self.outputs: dict[str, Any] = {k: v for b in _OUTPUT_BLOCKS for k, v in info[b].items()}
+        self.unread = unread_inputs(self.canonical, self.inputs)
         local = Path(self.cmdstan, "make", "local")
         self._toolchain: dict[str, Any] = {
             "CmdStan": (self.cmdstan, self.cmdstan_version),
@@ -79,7 +86,7 @@ class StanProgram:
 
     def fingerprint(self) -> dict[str, Any]:
         """Return what determines the program's results."""
-        return {"Stan program": self._canonical, **self._toolchain}
+        return {"Stan program": self.canonical, **self._toolchain}
 
     def executable(self) -> Path:
         """Return the executable, which the first process to need it on this machine builds."""
@@ -93,6 +100,15 @@ class StanProgram:
                 if not executable.exists():
                     self._build(executable)
         return executable
+
+    def environment(self) -> dict[str, str]:
+        """Return the environment in which to run the executable."""
+        variables = os.environ | {"STAN_NUM_THREADS": "1"}
+        if platform.system() == "Windows":  # where an executable cannot say where its DLLs are
+            cmdstan = self.cmdstan if os.path.isdir(self.cmdstan) else _installed_cmdstan()[0]
+            own = os.path.join(cmdstan, "stan", "lib", "stan_math", "lib", "tbb")
+            variables["PATH"] = f"{variables.get('STAN_TBB', own)};{variables.get('PATH', '')}"
+        return variables
 
     def _build(self, executable: Path) -> None:
         """Compile aside and rename, so that an executable that exists is whole."""
@@ -154,4 +170,11 @@ def _installed_cmdstan() -> tuple[str, str]:
             f"variable CMDSTAN to its folder. ({error})"
         ) from None
     command = [os.path.join(folder, "bin", "stanc"), "--version"]
-    return folder, subprocess.check_output(command, text=True).strip()
+    version = subprocess.check_output(command, text=True).strip()
+    number = re.search(r"(\d+)\.(\d+)\.\d", version)  # a development build may have none
+    if number and (int(number[1]), int(number[2])) < _OLDEST_CMDSTAN:
+        raise sbc.InputError(
+            f"CmdStan must be {'.'.join(map(str, _OLDEST_CMDSTAN))} or newer, but {folder} has "
+            f"{version}. Run cmdstanpy.install_cmdstan()."
+        )
+    return folder, version

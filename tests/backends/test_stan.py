@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 import shutil
@@ -23,7 +24,7 @@ if cmdstanpy.cmdstan_version() is None:
         allow_module_level=True,
     )
 
-from sbcframe_backends.stan import StanBackend, StanGenerator  # noqa: E402
+from sbcframe_backends.stan import StanBackend, StanGenerator, cmdstan  # noqa: E402
 
 PROGRAMS = Path(__file__).parent / "stan"
 A = np.arange(1, 7).reshape(2, 3) / 7
@@ -151,6 +152,37 @@ def test_approximations_report_convergence(method, starved):
     assert share(**starved) < 0.5 < share()
 
 
+def test_newtons_method_reports_convergence(capsys):
+    newton, usual = fit(backend("laplace", algorithm="newton")), fit(backend("laplace"))
+    assert newton.diagnostics["converged"]
+    np.testing.assert_allclose(newton.draws["mu"], usual.draws["mu"], atol=1e-2)
+    assert "Improved by" not in capsys.readouterr().out
+    assert not fit(backend("laplace", algorithm="newton", iter=1)).diagnostics["converged"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"num_paths": 1, "draws": 50},
+        {"num_paths": 1, "draws": 1500},
+        {"num_paths": 1, "draws": 50, "num_single_draws": 80},
+        {"psis_resample": False, "draws": 50},
+        {"calculate_lp": False, "draws": 50},
+    ],
+)
+def test_pathfinder_gives_the_draws_asked_for_also_without_resampling(options):
+    found = fit(backend("pathfinder", **options))
+    assert len(np.unique(found.draws["mu"])) == found.draws["mu"].size == options["draws"]
+    assert found.diagnostics["distinct_share"] == 1
+
+
+def test_pathfinders_repeated_draws_are_counted():
+    stan = backend("pathfinder", num_single_draws=250)
+    found = fit(stan)
+    assert found.diagnostics["distinct_share"] == len(np.unique(found.draws["mu"])) / 1000 < 0.7
+    assert "distinct_share" in stan.diagnostic_types
+
+
 def test_divergences_and_tree_depth_are_counted():
     rough = sbc.compute_sbc(datasets(1), backend(adapt_engaged=False, step_size=50.0), n_jobs=1)
     n_divergent = rough.backend_diagnostics.loc[0, "n_divergent"]
@@ -215,6 +247,75 @@ def test_data_may_be_a_table_with_whole_floats_and_spare_entries():
     assert found.draws == fit(backend()).draws
 
 
+def test_data_that_are_only_declared_are_found(copy):
+    assert backend(file=copy).program.unread == []
+    edit(copy, "y ~ normal(mu, sigma);", 'print("y"); // y')
+    edit(copy, "#include priors.stan", "#include priors.stan\nreal twice(real y) { return 2 * y; }")
+    assert backend(file=copy).program.unread == ["y"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_data_may_be_a_json_file(tmp_path, encoding):
+    file = tmp_path / "d.json"
+    file.write_text(json.dumps(FIXED | {"A": A.tolist(), "c": "Inf"}), encoding)
+    stan = StanBackend(PROGRAMS / "normal.stan", data=str(file), **SHORT)
+    same = backend(data={"c": np.inf})
+    assert sbc.hash_content(stan) == sbc.hash_content(same)
+    assert fit(stan).draws == fit(same).draws
+
+
+@pytest.mark.parametrize("in_file", [True, False])
+def test_a_generators_lists_reach_a_quantity_as_arrays(tmp_path, in_file):
+    data, file = {"N": 3, "A": A.tolist(), "prior_sd": 0.5}, tmp_path / "d.json"
+    file.write_text(json.dumps(data))
+    source = StanGenerator(PROGRAMS / "simulate_normal.stan", ["y"], data=file if in_file else data)
+    made = sbc.generate_datasets(source, 1, seed=1)
+    dquants = sbc.derived_quantities({"scaled": lambda A, mu: A[1, 2] * mu})
+    stats = sbc.compute_sbc(made, backend(), dquants=dquants, n_jobs=1).stats.set_index("variable")
+    assert stats.loc["scaled", "rank"] == stats.loc["mu", "rank"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "No such file"),
+        ("N <- 3", "as a JSON file.*line 1"),
+        ("[1, 2]", "one JSON object"),
+        ('{"N": 3, "N": 4}', "N more than once"),
+    ],
+)
+def test_a_bad_data_file_is_named(tmp_path, text, message):
+    file = tmp_path / "d.json"
+    if text:
+        file.write_text(text)
+    with pytest.raises(sbc.InputError, match=rf"d\.json.*{message}"):
+        StanBackend(PROGRAMS / "normal.stan", data=file)
+
+
+def test_a_csv_file_is_read_in_batches(monkeypatch):
+    stan = backend()
+    whole = fit(stan).draws
+    monkeypatch.setattr(cmdstan, "_CHARACTERS_PER_BATCH", 50)
+    assert fit(stan).draws == whole
+
+
+def test_on_windows_stans_tbb_comes_first_on_the_path(monkeypatch):
+    program = backend().program
+    assert program.environment()["PATH"] == os.environ["PATH"]
+    monkeypatch.setattr("platform.system", lambda: "Windows")
+    monkeypatch.delenv("STAN_TBB", raising=False)
+    own = Path(program.cmdstan, "stan/lib/stan_math/lib/tbb")
+    assert program.environment()["PATH"] == f"{own};{os.environ['PATH']}"
+    monkeypatch.setenv("STAN_TBB", "elsewhere")
+    assert program.environment()["PATH"].startswith("elsewhere;")
+
+
+def test_an_old_cmdstan_is_refused(monkeypatch):
+    monkeypatch.setattr(subprocess, "check_output", lambda *_, **__: "stanc3 v2.36.0 (Unix)")
+    with pytest.raises(sbc.InputError, match=r"2\.37 or newer"):
+        backend()
+
+
 def test_fixed_data_may_be_a_table():
     stan = StanBackend(PROGRAMS / "normal.stan", data=pd.DataFrame(Y), **SHORT)
     assert fit(stan, FIXED).draws == fit(backend()).draws
@@ -238,6 +339,13 @@ def test_fixed_data_may_be_a_table():
         ({"adapt_delta": 2}, Y, "between 0 and 1"),
         ({"chains": 0}, Y, "chains must be"),
         ({"stanc_options": {"include-paths": ["lib"]}}, Y, "as include_paths"),
+        ({"parallel_chains": 2}, Y, "no parallel_chains=.*cores_per_fit="),
+        ({"seed": 1}, Y, "no seed=.*compute_sbc"),
+        ({"method": "laplace", "opt_args": {"iter": 5}}, Y, "directly"),
+        ({"method": "pathfinder", "num_single_draws": 25}, Y, "4 x 25.*at least 250"),
+        ({"method": "pathfinder", "num_paths": 1, "num_single_draws": 9, "draws": 50}, Y, "1 x 9"),
+        ({"has_constants": "no"}, Y, "True or False"),
+        ({}, {"y": [[1], [2, 3]]}, "rows of one length for 'y'"),
         ({"file": "model { }"}, Y, "path of a file"),
     ],
 )
