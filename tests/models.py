@@ -1,5 +1,8 @@
 """Small models with known posteriors, shared by the tests."""
 
+import ctypes
+import os
+
 import numpy as np
 
 import sbcframe as sbc
@@ -63,3 +66,11 @@ def run_on(truth, fit, n_sims=1, generated=None, var_attributes=None, iid=True, 
     backend = sbc.FunctionBackend(lambda generated, rng: fit, iid_draws=iid)
     options = {"ensure_num_ranks_divisor": 1, "thin_ranks": 1, "n_jobs": 1} | options
     return sbc.compute_sbc(data, backend, **options)
+
+
+def hang_in_c():
+    """Sleep for ten minutes, holding the GIL."""
+    if os.name == "nt":
+        ctypes.PyDLL("kernel32").Sleep(600_000)
+    else:
+        ctypes.PyDLL(None).sleep(600)

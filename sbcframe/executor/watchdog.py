@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 import psutil
@@ -15,25 +16,33 @@ import psutil
 _POLL_SECONDS = 0.2
 
 
-def kill_family(pid: int) -> None:
-    """Kill a worker, its descendants, and the orphans in its process group."""
+def kill_family(pid: int, known: Collection[psutil.Process] = ()) -> None:
+    """Kill a worker, its descendants, any that were `known`, and the orphans in its group."""
+    family = list(known)
     with suppress(psutil.NoSuchProcess):
         worker = psutil.Process(pid)
-        for process in [*worker.children(recursive=True), worker]:
-            if process.pid != os.getpid():
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+        family = [worker, *worker.children(recursive=True), *family]
+    # In a Windows venv our parent is a launcher, which would take this process with it.
+    ours = (os.getpid(), os.getppid() if os.getppid() != pid else None)
+    for process in family:
+        if process.pid not in ours:
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                process.kill()
     if sys.platform != "win32":
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
 
 
 def _watch(worker: int, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    children: list[psutil.Process] = []
     with suppress(psutil.NoSuchProcess):
         processes = [psutil.Process(worker), psutil.Process(parent)]
         while all(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in processes):
+            if sys.platform == "win32":  # which has no process groups to find orphans by
+                children = processes[0].children(recursive=True)
             time.sleep(_POLL_SECONDS)
-    kill_family(worker)
+    kill_family(worker, children)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import time
@@ -21,7 +22,9 @@ def start(parent: int) -> int:
 
     # loky would restart a worker that grows by 300 MB, and so discard its compiled model.
     process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
-    if sys.platform != "win32":
+    if sys.platform == "win32":  # where Ctrl-C reaches every process of the console
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+    else:
         os.setsid()
     command = [sys.executable, "-P", watchdog.__file__, str(os.getpid()), str(parent)]
     _watchdog = subprocess.Popen(command, stdin=subprocess.DEVNULL)

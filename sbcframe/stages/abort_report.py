@@ -8,6 +8,7 @@ import atexit
 import functools
 import mmap
 import os
+import signal
 import sys
 from typing import IO, NamedTuple
 
@@ -54,6 +55,7 @@ def abort_report(process: int) -> AbortReport:
 
 
 def _wait(path: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     sys.stdin.buffer.read(1)
     with open(path, "rb") as file:
         number = int.from_bytes(file.read())

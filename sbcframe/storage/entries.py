@@ -4,6 +4,7 @@ import re
 import sqlite3
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -117,9 +118,7 @@ class Entries:
         with self._lock:
             try:
                 if self._database is None:
-                    self._database = diskcache.Cache(
-                        str(self.folder), disk=_BytesOnly, eviction_policy="none", cull_limit=0
-                    )
+                    self._open()
                 return action(self._database)
             except (sqlite3.Error, OSError, diskcache.Timeout) as error:
                 # SQLite reports damage with this very class, and all else with subclasses.
@@ -130,6 +129,19 @@ class Entries:
             finally:  # each thread has a connection of its own, which no other can close
                 if self._database is not None and self._holder != threading.get_ident():
                     self._database.close()
+
+    def _open(self) -> None:
+        # In two steps, so that a failure leaves no connection open: Windows cannot rename its file.
+        database = diskcache.Cache.__new__(diskcache.Cache)
+        try:
+            database.__init__(
+                str(self.folder), disk=_BytesOnly, eviction_policy="none", cull_limit=0
+            )
+        except BaseException:
+            with suppress(AttributeError):  # it had not got that far
+                database.close()
+            raise
+        self._database = database
 
     def _set_aside(self, damage: Exception) -> bool:
         self.close()

@@ -1,3 +1,4 @@
+import os
 import pickle
 import shutil
 import signal
@@ -219,6 +220,7 @@ assert results.stats.equals(expected.stats) and results.draws(199) == expected.d
 """
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs a limit on the size of files")
 @pytest.mark.parametrize("room", [1000, 200_000])
 def test_a_full_disk_loses_no_results(tmp_path, data_dir, room):
     command = [sys.executable, "-c", FULL_DISK, tmp_path, str(room)]

@@ -197,6 +197,7 @@ def test_what_a_fit_writes_is_not_input(project):
         assert [run(noisy, n, **state).n_reused for n in (3, 4, 4)] == [0, 3, 4]
 
 
+@pytest.mark.engine
 def test_a_rich_console_is_an_output():
     console = pytest.importorskip("rich.console").Console()
     assert [run(lambda: console.print("fit") or 1).n_reused for _ in range(2)] == [0, 3]

@@ -1,4 +1,4 @@
-import ctypes
+import faulthandler
 import functools
 import importlib
 import os
@@ -69,7 +69,7 @@ def test_workers_follow_joblibs_configuration_and_end_with_the_run():
     assert_frame_equal(there.stats, here.stats, check_exact=True)
     assert pids(here) == {os.getpid()}
     assert all(map(gone, pids(there)))
-    assert set(there.backend_diagnostics["threads"]) == {"1"}
+    assert set(there.backend_diagnostics["threads"]) == {os.getenv("OPENBLAS_NUM_THREADS", "1")}
 
 
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="needs two cores")
@@ -85,17 +85,17 @@ def test_a_long_run_spreads_by_default_if_it_can_be_sent():
 
 def test_a_segfault_costs_only_its_simulation():
     def crash():
-        ctypes.string_at(0)
+        faulthandler._sigsegv()
 
     results = sbc.compute_sbc(models.numbered(12), Located(crash), n_jobs=2, chunk_size=4)
-    assert_only_3_failed(results, "SIGSEGV")
+    assert_only_3_failed(results, "The worker died" if os.name == "nt" else "SIGSEGV")
 
 
 def test_a_worker_killed_from_outside_costs_nothing(tmp_path):
     def killed_once():
         if not (tmp_path / "done").exists():
             (tmp_path / "done").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
 
     assert not sbc.compute_sbc(models.numbered(6), Located(killed_once), n_jobs=2).errors
     assert (tmp_path / "done").exists()
@@ -103,8 +103,9 @@ def test_a_worker_killed_from_outside_costs_nothing(tmp_path):
 
 def test_a_timeout_ends_a_fit_that_hangs_in_c_with_its_children(tmp_path):
     def hang():
-        (tmp_path / "child").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
-        ctypes.PyDLL(None).sleep(600)  # holds the GIL
+        child = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(600)"])
+        (tmp_path / "child").write_text(str(child.pid))
+        models.hang_in_c()
 
     class SlowToCompile(Located):
         def prepare(self, generated):
@@ -181,7 +182,7 @@ def test_modules_that_workers_import_get_this_processs_settings_or_are_refused(
 
 
 SCRIPT = """
-import ctypes, signal, sys
+import signal, sys, threading, time
 from pathlib import Path
 import models, sbcframe as sbc
 
@@ -189,12 +190,19 @@ class Hangs(models.Conjugate):
     def fit(self, generated, *, rng, cores):
         if generated["i"] >= 10 and not Path(sys.argv[1], "go").exists():
             Path(sys.argv[1], f"hanging {generated['i']}").touch()
-            ctypes.PyDLL(None).sleep(600)
+            models.hang_in_c()
         return super().fit(generated, rng=rng, cores=cores)
 
     def hash_for_cache(self):
         return 1
 
+def interrupt_on_request():
+    while not Path(sys.argv[1], "interrupt").exists():
+        time.sleep(0.05)
+    Path(sys.argv[1], "interrupt").unlink()
+    signal.raise_signal(signal.SIGINT)
+
+threading.Thread(target=interrupt_on_request, daemon=True).start()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 data, n_jobs = models.numbered(20), int(sys.argv[2])
 try:
@@ -206,8 +214,11 @@ else:
 """
 
 
-@pytest.mark.parametrize("n_jobs", [1, 2])
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+# Windows does not interrupt C code in the calling process.
+STOPS = [("Ctrl-C", 1)] * (os.name != "nt") + [("Ctrl-C", 2), ("kill", 1), ("kill", 2)]
+
+
+@pytest.mark.parametrize(("stop", "n_jobs"), STOPS)
 def test_an_interrupted_run_leaves_its_fits_and_no_process(tmp_path, data_dir, stop, n_jobs):
     command = [sys.executable, "-c", SCRIPT, tmp_path, str(n_jobs)]
     options = {"cwd": data_dir.parent, "text": True, "start_new_session": True}
@@ -216,8 +227,13 @@ def test_an_interrupted_run_leaves_its_fits_and_no_process(tmp_path, data_dir, s
     assert eventually(lambda: sbc.Cache(tmp_path).backends()["n_fits"].sum() == 10)
     time.sleep(0.2)  # the last fit is cached just before it is recorded
     family = [process.pid for process in psutil.Process(run.pid).children(recursive=True)]
-    (os.killpg if stop == signal.SIGINT else os.kill)(run.pid, stop)
-    assert run.communicate(timeout=30)[0] == ("10\n" if stop == signal.SIGINT else "")
+    if stop == "kill":
+        run.kill()
+    elif os.name == "nt":  # where a real Ctrl-C would reach the tests too
+        (tmp_path / "interrupt").touch()
+    else:
+        os.killpg(run.pid, signal.SIGINT)
+    assert run.communicate(timeout=30)[0] == ("" if stop == "kill" else "10\n")
     assert eventually(lambda: all(map(gone, family)))
     (tmp_path / "go").touch()
     assert subprocess.check_output(command, **options) == "10 True\n"
@@ -233,7 +249,7 @@ def test_a_dask_cluster_gives_the_same_table_though_a_worker_is_killed(tmp_path)
     def kill_the_dask_worker_once():
         if not os.path.exists(killed):
             Path(killed).write_text(str(os.getpid()))
-            os.kill(os.getppid(), signal.SIGKILL)
+            psutil.Process().parent().kill()
             time.sleep(600)
 
     data = models.numbered(40)

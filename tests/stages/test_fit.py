@@ -21,7 +21,7 @@ class Noisy(models.Conjugate):
         if generated["i"] == 1:
             print("from Python")
             os.write(2, b"from a descriptor \xff\n")
-            ctypes.CDLL(None).printf(b"from C\n")
+            ctypes.CDLL("ucrtbase" if os.name == "nt" else None).puts(b"from C")
             subprocess.run([sys.executable, "-c", "print('from a child')"], check=True)
         if generated["i"] == 2:
             print("start", "x" * 10**6, "end")
