@@ -1,6 +1,4 @@
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 SETUP = """
 import functools, numpy as np, sbcframe as sbc
@@ -26,6 +24,9 @@ print(results.n_reused, round(results.draws(0)["mu"].std() / SCALE), len(results
 
 
 def execute(folder, *cells):
+    import nbformat
+    from nbclient import NotebookClient
+
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
     NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
     return [output for cell in notebook.cells for output in cell.outputs]

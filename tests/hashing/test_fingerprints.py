@@ -1,7 +1,5 @@
 from pathlib import PurePath
 
-import nbclient
-import nbformat
 import numpy as np
 import pytest
 
@@ -170,6 +168,9 @@ def test_scripts_and_modules_agree_across_processes(tmp_path, python):
 
 @pytest.mark.slow
 def test_a_kernel_agrees_with_itself_a_new_kernel_and_a_script(tmp_path, python):
+    import nbclient
+    import nbformat
+
     def run(*sources):
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
         nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
