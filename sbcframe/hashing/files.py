@@ -1,13 +1,16 @@
 """Files as inputs of the user's code: which count, which a text names, and what is in them."""
 
 import os
+import re
 import site
 import stat
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from hashlib import file_digest
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
@@ -19,7 +22,9 @@ _USER_CACHES = ("Library", "AppData")  # in the home folder, beside those that s
 # If code reads such a file it does so through Python, which is seen. So a name alone is an output.
 _OUTPUT_SUFFIXES = (".log", ".out", ".err", ".png", ".pdf", ".svg", ".html", ".sbc")
 _DATASET_FOLDERS = (".parquet", ".zarr")
-_LONGEST_NAME, _MOST_NAMES, _MOST_FOLDERS = 260, 5000, 20
+_ENDING = re.compile(r"(?:^|^[_-]\w*|[*}]\w*)(\.(?:parquet|feather|arrow|h5|hdf5?|nc|zarr|mat))$")
+_FILE_NAME = re.compile(r"\w\.(?:json|ya?ml|toml|ini|cfg|txt|csv|tsv|np[yz]|pkl|parquet|h5|nc)$")
+_LONGEST_NAME, _MOST_NAMES, _MOST_FOLDERS, _MOST_MISSING = 260, 5000, 20, 50
 
 
 class Stamp(NamedTuple):
@@ -85,21 +90,42 @@ def is_installed(path: str) -> bool:
     return (is_cache or _is_inside(path, _SYSTEM_FOLDERS)) and not _is_inside(path, own)
 
 
-def named_files(texts: Iterable[str]) -> Iterator[str]:
-    """Yield the files that texts name: by themselves, or inside a folder that another names."""
+def short_texts(texts: Iterable[str]) -> list[str]:
+    """Return the texts that could be names, the likeliest first."""
     names = {text for text in texts if 0 < len(text) <= _LONGEST_NAME and text.isprintable()}
     likely = sorted(names, key=lambda name: ("." not in name and os.sep not in name, name))
-    likely = [os.path.expanduser(name) for name in likely[:_MOST_NAMES]]
+    return [os.path.expanduser(name) for name in likely[:_MOST_NAMES]]
+
+
+def named_folders(names: list[str]) -> list[str]:
+    """Return the project's folders, and those that the names point to."""
     folders = list(project_folders().values())
-    inner = (os.path.join(folder, name) for folder in folders for name in likely)
-    folders += islice(filter(os.path.isdir, inner), _MOST_FOLDERS)
-    for path in {os.path.normpath(os.path.join(f, name)) for f in set(folders) for name in likely}:
-        if os.path.exists(path) and not path.endswith(_OUTPUT_SUFFIXES) and not is_installed(path):
-            if os.path.isfile(path):
-                yield path
-            elif path.endswith(_DATASET_FOLDERS):
-                for folder, _, files in os.walk(path):
-                    yield from [folder, *(os.path.join(folder, file) for file in files)]
+    inner = (os.path.normpath(os.path.join(folder, name)) for folder in folders for name in names)
+    return list(dict.fromkeys([*folders, *islice(filter(os.path.isdir, inner), _MOST_FOLDERS)]))
+
+
+def named_files(names: list[str], folders: list[str]) -> Iterator[str]:
+    """Yield the files that the names may mean in any of the folders, also if they are missing."""
+    # The end of a computed name, or a pattern, stands for each such file that C code may read.
+    endings = tuple({found[1] for name in names if (found := _ENDING.search(name))})
+    for folder in folders if endings else ():
+        with suppress(OSError):
+            names = names + [name for name in os.listdir(folder) if name.endswith(endings)]
+    n_missing = 0
+    for path in dict.fromkeys(os.path.normpath(os.path.join(f, n)) for f in folders for n in names):
+        if os.path.isdir(path):
+            is_dataset = path.endswith(_DATASET_FOLDERS) or (
+                path not in project_folders().values() and next(Path(path).glob("*.parquet"), None)
+            )
+            for folder, _, files in os.walk(path) if is_dataset else ():
+                yield from [folder, *(os.path.join(folder, file) for file in files)]
+            continue
+        if not os.path.isfile(path):
+            if not _FILE_NAME.search(path) or n_missing == _MOST_MISSING:
+                continue
+            n_missing += 1
+        if not (path.endswith(_OUTPUT_SUFFIXES) or is_installed(path)):
+            yield path
 
 
 def _is_inside(path: str, folders: Iterable[str]) -> bool:

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import PurePath
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, Literal
 
 import numpy as np
 
+from sbcframe.hashing.bytecode import read_code
 from sbcframe.hashing.definitions import IMPORT_KEY
 from sbcframe.hashing.nodes import AccessPath, Node, Step, qualified
 from sbcframe.hashing.objects import describe
@@ -37,6 +39,8 @@ class Survey:
         Those of them that a function imports in its body.
     globals : dict
         What is read from those modules, by module and name.
+    texts : set of str
+        The strings and paths in the code and in its state.
     classes : list of type
         The user's classes.
     functions : dict
@@ -46,6 +50,7 @@ class Survey:
     modules: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
     globals: dict[tuple[str, str], object] = field(default_factory=dict)
+    texts: set[str] = field(default_factory=set)
     classes: list[type] = field(default_factory=list)
     functions: dict[str, set[str]] = field(default_factory=dict)
 
@@ -68,6 +73,19 @@ def survey(obj: object) -> Survey:
     found = Survey()
     for value, _, node in _traverse(obj, "loaded"):
         if node is not None:
+            state = (
+                value
+                if type(value) is dict
+                else getattr(value, "__dict__", {})
+                if node.label == "instance"
+                else {}
+            )
+            items = value, *state.values()
+            found.texts.update(
+                str(item) for item in items if issubclass(type(item), str | PurePath)
+            )
+            if node.code and node.module:
+                found.texts.update(read_code(node.code).texts)
             found.modules.update(x for x in (node.module, *node.modules_read) if x in sys.modules)
             if node.module is not None:
                 _note_code(found, value, node)

@@ -1,6 +1,7 @@
 """The main loop of a run: hand out the simulations, and cache and keep what comes back."""
 
 import dataclasses
+import logging
 from collections.abc import Generator
 from contextlib import closing
 
@@ -17,7 +18,14 @@ from sbcframe.results.results import Results
 from sbcframe.results.run import Run
 from sbcframe.run.early_stop import EarlyStop
 from sbcframe.run.progress import Progress
-from sbcframe.run.worker_checks import Answer, WorkerChecks, WorkersDifferError
+from sbcframe.run.worker_checks import (
+    Answer,
+    ControlDiffersError,
+    SharedFileError,
+    WorkerChecks,
+    WorkersDifferError,
+    are_alike,
+)
 from sbcframe.stages.capture import capturing
 from sbcframe.stages.logs import replay
 from sbcframe.stages.pipeline import Pipeline, Texts
@@ -40,7 +48,8 @@ class Loop:
         self.records = [Record(settings.stream(origin.key)) for origin in datasets.origins]
         self._cached: set[Key] = set()
         self._early_stop = EarlyStop(self._results_of) if settings.stop_early else None
-        self._n_done = self._n_failed = self._n_in_workers = 0
+        self._n_done = self._n_failed = 0
+        self._from_worker: set[int] = set()
         self._pipeline = Pipeline(settings, datasets, texts, self._store if self._cache else None)
         self._progress = Progress(n_sims, settings.progress, [note.text for note in run.notes])
         batch_size = _BATCH_BACKEND_CHUNK if implements(self._backend, "fit_batch") else None
@@ -61,7 +70,7 @@ class Loop:
             if not executor.n_waiting or self._has_stopped():
                 return
             try:
-                self._collect(self._from_workers())
+                self._spread()
             except (TransferError, WorkersDifferError) as error:
                 cause = cannot_send(error) if isinstance(error, TransferError) else str(error)
                 if executor.needs_workers:
@@ -74,10 +83,10 @@ class Loop:
         run, datasets = self._run, self._datasets
         if self._early_stop and self._early_stop.stopped_after is not None:
             run.stopped, run.n_sims = True, self._early_stop.stopped_after
-        if self._n_in_workers:
+        if self._from_worker:
             workers = counted(self._executor.n_workers, "worker")
             n_here = sum(not (r.reused or r.status in _UNFINISHED) for r in self.records)
-            n_here -= self._n_in_workers
+            n_here -= len(self._from_worker)
             run.place = f"in {workers}" + f" after {n_here:,} in this process" * (n_here > 0)
         elif not all(record.reused for record in self.records[: run.n_sims]):
             run.place = "in this process"
@@ -111,52 +120,68 @@ class Loop:
                 n_good = self._n_done - self._n_failed
                 self._executor.largest_chunk = n_good // 8 if self._early_stop else 4 * n_good
 
-    def _from_workers(self) -> Generator[list[Answer], None, None]:
-        """Yield the workers' answers that pass the checks. If one fails, queue the rest again."""
-        executor, control = self._executor, None
-        done = (i for i, r in enumerate(self.records) if r.rows and not r.reused)
+    def _spread(self) -> None:
+        """Go on in workers, starting with a simulation that has been run here, if there is one."""
+        done = (i for i, record in enumerate(self.records) if record.rows and not record.reused)
         if (sim_id := next(done, None)) is not None:
             here = self.records[sim_id]
             task = self._datasets.simulation(sim_id), Record(here.stream, attempt=here.attempt)
-            executor.requeue([task])
-            control = task, here
+            try:
+                self._executor.requeue([task])
+                return self._collect(self._from_workers((task, here)))
+            except ControlDiffersError:
+                if are_alike(self._try_here(task), here):  # or its fits never repeat
+                    raise
+        return self._collect(self._from_workers(None))
+
+    def _from_workers(
+        self, control: tuple[Task, Record] | None
+    ) -> Generator[list[Answer], None, None]:
+        """Yield the workers' answers that pass the checks. If one fails, queue the rest again."""
+        executor = self._executor
         fit_here = None if executor.needs_workers else self._try_here
         checks = WorkerChecks(executor.n_workers > 1, fit_here, control)
         try:
             while executor.n_waiting:
                 with closing(executor.map_in_workers(self._pipeline)) as chunks:
                     for chunk in chunks:
-                        for _, record in chunk if self._cache else ():
+                        for _, record in chunk:
                             if self._cache and isinstance(record, Record):
                                 self._cache.note(record.fit_accesses)
                         yield self._counted(checks.admit(chunk))
                 yield self._counted(checks.release())  # which may bring retries
-        except (TransferError, WorkersDifferError):
-            executor.requeue(
-                [task for task, _ in checks.held] + list(map(self._undo, checks.spoilt))
-            )
+        except (TransferError, WorkersDifferError) as error:
             executor.discard(control[0] if control else None)
+            executor.requeue([task for task, _ in checks.held])
+            if isinstance(error, SharedFileError):
+                self._forget_workers_fits()
             raise
 
     def _counted(self, answers: list[Answer]) -> list[Answer]:
-        self._n_in_workers += sum(not task[1].reused and not task[1].attempt for task, _ in answers)
+        self._from_worker.update(task[0].sim_id for task, _ in answers if not task[1].reused)
         return answers
 
     def _try_here(self, task: Task) -> Record:
-        """Run a copy of a task in this process, and cache nothing."""
-        copy = task[0], dataclasses.replace(task[1])
-        return Pipeline(self._settings, self._datasets).run([copy])[0]
+        """Run a copy of a task in this process, with nothing cached or logged."""
+        copy, level = (task[0], dataclasses.replace(task[1])), logging.root.manager.disable
+        logging.disable()
+        try:
+            return Pipeline(self._settings, self._datasets).run([copy])[0]
+        finally:
+            logging.disable(level)
 
-    def _undo(self, task: Task) -> Task:
-        """Forget a finished simulation, and return its first attempt anew."""
-        simulation, record = task[0], self.records[task[0].sim_id]
-        if self._cache:
-            self._cache.delete(task)
-            self._cached.discard(record.stream)
-        self._n_done, self._n_in_workers = self._n_done - 1, self._n_in_workers - 1
-        self._n_failed -= bool(record.error)
-        self.records[simulation.sim_id] = Record(record.stream)
-        return simulation, self.records[simulation.sim_id]
+    def _forget_workers_fits(self) -> None:
+        """Take the workers' finished fits out of the results and the cache, to redo them."""
+        for sim_id in sorted(self._from_worker, reverse=True):
+            if (old := self.records[sim_id]).status not in _UNFINISHED:
+                task = self._datasets.simulation(sim_id), Record(old.stream)
+                if self._cache:
+                    self._cache.delete(task)
+                self._cached.discard(old.stream)
+                self._n_done, self._n_failed = self._n_done - 1, self._n_failed - bool(old.error)
+                self.records[sim_id] = task[1]
+                self._executor.requeue([task])
+        self._from_worker.clear()
 
     def _has_stopped(self) -> bool:
         return self._early_stop is not None and self._early_stop.has_stopped(self.records)

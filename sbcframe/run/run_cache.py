@@ -15,6 +15,7 @@ from sbcframe.results.results import Results
 from sbcframe.results.run import Run
 from sbcframe.run.cache import BACKENDS_KEY
 from sbcframe.run.loop import Loop
+from sbcframe.stages.accesses import Accesses
 from sbcframe.stages.pipeline import Texts
 from sbcframe.stages.record import Record, Task
 from sbcframe.stages.settings import RANK_SETTINGS
@@ -135,16 +136,20 @@ class RunCache:
         old = FitCache(self._entries, "", self._run.settings.cores_per_fit)
         old.prefix = groups[0]["prefix"]
         found = ((i, old.load(self._task(i))) for i in range(len(self._datasets)))
-        sim_id, stored = next(((i, record) for i, record in found if record), (0, None))
-        if stored is None:
+        inputs, read = Inputs(), []
+        for sim_id, stored in ((i, record) for i, record in found if record):
+            refit = self._refit(sim_id, stored.attempt)
+            inputs.add(accesses := refit.fit_accesses or Accesses())
+            read.append(accesses.files.keys())
+            # If each dataset has files of its own, a refit says nothing about the others.
+            if not _same_draws(refit, stored) or read[0] != read[-1]:
+                self._fits.set_groups(groups[1:])
+                self._fits.changes = ["something that they read, to judge by a refit"]
+                return False
+            if len(read) > 1 or not accesses.files:
+                break
+        if not read:
             return False
-        refit, inputs = self._refit(sim_id, stored.attempt), Inputs()
-        if not _same_draws(refit, stored):
-            self._fits.set_groups(groups[1:])
-            self._fits.changes = ["something that they read, since one refit gave other draws"]
-            return False
-        if refit.fit_accesses:
-            inputs.add(refit.fit_accesses)
         groups[0]["inputs"] = inputs.encoded()
         self._fits.set_groups(groups)
         self._is_open = self._fits.open(groups)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from sbcframe.executor.lanes import Lost
-from sbcframe.stages.record import Record, Status, Task
+from sbcframe.stages.record import Record, Task
 from sbcframe.tables.diagnostics import gist
 
 Answer: TypeAlias = tuple[Task, Record | Lost]
@@ -16,18 +16,24 @@ class WorkersDifferError(Exception):
     """Workers would change the results. The text says how, and what would avoid it."""
 
 
+class ControlDiffersError(WorkersDifferError):
+    """A fit gave other numbers in a worker, as it also would if it were not repeatable."""
+
+
+class SharedFileError(WorkersDifferError):
+    """Fits overwrite each other's file, so none from the workers can be trusted."""
+
+
 class WorkerChecks:
     """Holds back the workers' answers until they can be trusted.
 
-    `fit_here` fits a task in the calling process, and is None if workers were asked for. `control`
-    is a task that has been fitted there already, with the record that it got.
+    `fit_here` runs a task in the calling process, and is None if workers were asked for. `control`
+    is a task that has been run there already, with the record that it got.
 
     Attributes
     ----------
     held : list
         The answers that have not been released.
-    spoilt : list of Task
-        Those released before it turned out that they shared a file.
     """
 
     def __init__(
@@ -37,60 +43,43 @@ class WorkerChecks:
         control: tuple[Task, Record] | None = None,
     ) -> None:
         self._side_by_side, self._fit_here, self._control = side_by_side, fit_here, control
-        self._users: dict[str, tuple[int, list[Task]]] = {}  # of each scratch file
-        self._scratch_processes: set[int] = set()
+        self._writers: dict[str, int] = {}  # the process that first replaced each file
+        self._writing_processes: set[int] = set()
         self._known_errors: set[str] = set()
         self.held: list[Answer] = []
-        self.spoilt: list[Task] = []
 
     def admit(self, answers: list[Answer]) -> list[Answer]:
         """Take in a chunk, and return the answers that are now known to be good."""
         control = self._control
         self.held += [answer for answer in answers if not (control and answer[0] is control[0])]
         for task, record in answers:
-            if isinstance(record, Record):
-                self._check_files(task, record)
+            if isinstance(record, Record) and self._side_by_side:
+                self._check_files(record)
             if control and task is control[0]:
-                self._compare(task, record, control[1])
+                _compare(task, record, control[1])
                 self._control = None
             elif isinstance(record, Record) and record.error:
                 self._check_error(task, record)
-        # Whether a scratch file is shared shows only once two workers have used one.
-        return [] if self._control or len(self._scratch_processes) == 1 else self.release()
+        # Whether a file is shared shows only once two workers have written one.
+        return [] if self._control or len(self._writing_processes) == 1 else self.release()
 
     def release(self) -> list[Answer]:
         """Return all that is held."""
         released, self.held = self.held, []
         return released
 
-    def _check_files(self, task: Task, record: Record) -> None:
-        both = record.fit_accesses, record.rank_accesses
-        for accesses in filter(None, both if self._side_by_side else ()):
-            for path in sorted(accesses.scratch):
-                self._scratch_processes.add(accesses.process)
-                process, tasks = self._users.setdefault(path, (accesses.process, []))
-                if process != accesses.process:
-                    waiting = {id(answer[0]) for answer in self.held}
-                    self.spoilt = [task for task in tasks if id(task) not in waiting]
-                    raise WorkersDifferError(
-                        f"Each fit writes {path} and then uses it, so fits that run side by side "
-                        "overwrite each other's. Give each fit a folder of its own, with "
-                        "tempfile.TemporaryDirectory()."
-                    )
-                if not (self._control and task is self._control[0]):
-                    tasks.append(task)
-
-    def _compare(self, task: Task, there: Record | Lost, here: Record) -> None:
-        if isinstance(there, Lost) or there.error:
-            raise _fails_only_there(task, there.error if isinstance(there, Record) else "a crash")
-        assert self._fit_here is not None
-        # Fits that differ from one try to the next cannot be compared.
-        if not _alike(there, here) and _alike(self._fit_here(task), here):
-            raise WorkersDifferError(
-                f"Simulation {task[0].sim_id} gave other numbers in a worker. The fit may depend "
-                "on a library's global setting or its number of threads: set those inside fit. To "
-                "use workers all the same, pass n_jobs=-1."
-            )
+    def _check_files(self, record: Record) -> None:
+        """Refuse a shared file. If workers were asked for, it must be seen to be used too."""
+        for accesses in filter(None, (record.fit_accesses, record.rank_accesses)):
+            for path, is_used in accesses.replaced.items():
+                if is_used or self._fit_here:
+                    self._writing_processes.add(accesses.process)
+                    if self._writers.setdefault(path, accesses.process) != accesses.process:
+                        raise SharedFileError(
+                            f"Each fit writes {path}, so fits that run side by side overwrite each "
+                            "other's. Give each fit a folder of its own, with "
+                            "tempfile.TemporaryDirectory()."
+                        )
 
     def _check_error(self, task: Task, record: Record) -> None:
         """Try each kind of failure once in the calling process."""
@@ -101,6 +90,17 @@ class WorkerChecks:
             self._known_errors.add(kind)
 
 
+def _compare(task: Task, there: Record | Lost, here: Record) -> None:
+    if isinstance(there, Lost) or there.error:
+        raise _fails_only_there(task, there.error if isinstance(there, Record) else "a crash")
+    if not are_alike(there, here):
+        raise ControlDiffersError(
+            f"Simulation {task[0].sim_id} gave other numbers in a worker. The fit may depend on a "
+            "library's global setting or its number of threads: set those inside fit. To use "
+            "workers all the same, pass n_jobs=-1."
+        )
+
+
 def _fails_only_there(task: Task, error: str) -> WorkersDifferError:
     return WorkersDifferError(
         f"Simulation {task[0].sim_id} works in this process, but in a worker it ends in "
@@ -109,11 +109,11 @@ def _fails_only_there(task: Task, error: str) -> WorkersDifferError:
     )
 
 
-def _alike(first: Record, second: Record) -> bool:
+def are_alike(first: Record, second: Record) -> bool:
     """Compare the ranks and summaries of two ranked records."""
-    if Status.RANKED is not first.status or not (first.rows and second.rows):
+    if not (first.rows and second.rows):
         return False
-    (own, row), (other, other_row) = ((r.rows[0][0], r.rows[1]) for r in (first, second))  # type: ignore[index]
+    ((own, _), row), ((other, _), other_row) = first.rows, second.rows
     return own.elements.names == other.elements.names and all(
         np.allclose(own.columns[name][row], other.columns[name][other_row], 1e-9, 0, equal_nan=True)
         for name in ("rank", "median", "sd")

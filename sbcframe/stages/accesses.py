@@ -6,6 +6,7 @@ raise none, so a file also counts if some text in the user's code or data names 
 
 import importlib.util
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -16,11 +17,20 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from sbcframe.hashing.files import Stamp, content_digest, is_installed, named_files, stamp_of
+from sbcframe.hashing.files import (
+    Stamp,
+    content_digest,
+    is_installed,
+    named_files,
+    named_folders,
+    short_texts,
+    stamp_of,
+)
 from sbcframe.hashing.origins import library_of
 
 _CLOCK_TICK = 0.02  # the most by which a file's time lags behind the clock, in seconds
-_PLUMBING = ("os", "collections", "_collections_abc", "glob", "pathlib")
+_PLUMBING = ("os", "collections", "_collections_abc", "glob", "pathlib", "posixpath", "ntpath")
+_MOST_LISTED = 20  # of the items of a list in the data
 _EVENTS = frozenset(
     {"open", "os.listdir", "os.scandir", "os.rename", "sqlite3.connect", "ctypes.dlopen"}
     | {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn"}
@@ -39,28 +49,29 @@ class Accesses:
     files: dict[str, tuple[str, Stamp | None]] = field(default_factory=dict)  # with their digests
     variables: set[str] = field(default_factory=set)  # of the environment
     outputs: set[str] = field(default_factory=set)
-    scratch: set[str] = field(default_factory=set)  # written, and then used, by this very fit
+    # The files that this very fit replaced, and whether it is known to have used them afterwards.
+    replaced: dict[str, bool] = field(default_factory=dict)
     process: int = field(default_factory=os.getpid)
 
 
 class Recorder:
     """Follows one kind of the user's code, in one process, for the length of a run.
 
-    `texts` are those that the code holds, and `started` is when the run began. Without `texts`,
-    nothing is read, and only outputs and scratch files are reported.
+    `texts` are those that the code holds, and `started` is when the run began. Unless it
+    `wants_inputs`, it reads nothing, and reports only what is written.
     """
 
-    def __init__(self, texts: Iterable[str] | None, started: float) -> None:
-        self._wants_inputs, self._started = texts is not None, started
-        self._named = {path: stamp_of(path) for path in named_files(texts or ())}
+    def __init__(self, texts: Iterable[str], started: float, wants_inputs: bool) -> None:
+        self._wants_inputs, self._started, names = wants_inputs, started, short_texts(texts)
+        self._folders = named_folders(names)
+        self._named = {path: stamp_of(path) for path in named_files(names, self._folders)}
         self._opened: dict[str, Stamp | None] = {}  # in this fit, as they were at the time
         self._arguments: dict[str, Stamp | None] = {}
-        self._written: set[str] = set()
-        self._appended: set[str] = set()
+        self._written: set[str] = set()  # in this fit
+        self._outputs: dict[str, Stamp | None] = {}  # in any, as they were when last written
         self._reported: dict[str, Stamp | None] = {}
-        self._outputs: set[str] = set()
-        self._variables: set[str] = set()
-        self._found: Accesses | None = None
+        self._variables = {name for name in names if name.isupper() and name in os.environ}
+        self._found = Accesses(variables=set(self._variables)) if self._variables else None
         self._fit_started = started
         self.being_copied: list[str] = []  # the variables that a copy of them all will read next
 
@@ -69,8 +80,8 @@ class Recorder:
         global _active
         if self._wants_inputs and type(data) is dict:
             for value in data.values():
-                if type(value) is str and os.path.isfile(value):
-                    self._arguments[os.path.abspath(value)] = stamp_of(value)
+                if type(value) in (str, list, tuple):
+                    self._note_names([value] if type(value) is str else value[:_MOST_LISTED])
         _active, self._fit_started, self.being_copied = self, time.time(), []
 
     def stop(self) -> Accesses | None:
@@ -78,31 +89,40 @@ class Recorder:
         global _active
         _active = None
         if self._named or self._opened or self._arguments or self._written:
-            if self._wants_inputs:
-                self._report_inputs()
+            for path, before in (self._named | self._arguments | self._opened).items():
+                if path not in self._written:
+                    self._report(path, before, stamp_of(path))
+            self._outputs |= {path: stamp_of(path) for path in self._written}
             self._opened, self._arguments, self._written = {}, {}, set()
         found, self._found = self._found, None
         return found
 
-    def _report_inputs(self) -> None:
-        for path, before in (self._named | self._arguments | self._opened).items():
-            now = stamp_of(path)
-            if path in self._named:
-                self._named[path] = now
-            if path in self._outputs or self._reported.get(path, ()) == now:
-                continue
-            was_read = path in self._opened
-            if now != before:
-                # Named only, it may be a program's output. If read, it was edited meanwhile.
-                if was_read and before and now and not os.path.isdir(path):
-                    self._accesses.files[path] = f"changed at {time.time()}", None
-                continue
+    def _report(self, path: str, before: Stamp | None, now: Stamp | None) -> None:
+        was_read = path in self._opened
+        if path in self._named:
+            self._named[path] = now
+        if now != before:
+            if not now or os.path.isdir(path):
+                return
+            if was_read and before:  # it was edited meanwhile
+                self._accesses.files[path] = f"changed at {time.time()}", None
+            elif not (before and now.inode == before.inode and now.size > before.size):
+                self._accesses.replaced.setdefault(path, False)  # by a program, or by C code
+            return
+        is_input = self._wants_inputs and (was_read or path not in self._outputs)
+        if is_input and self._reported.get(path, ()) != now:
             digest = content_digest(path)
             if was_read:
                 _last_read[path] = digest
             is_stale = _last_read.get(path, digest) != digest
             self._accesses.files[path] = (_last_read[path], None) if is_stale else (digest, now)
             self._reported[path] = None if is_stale else now
+
+    def _note_names(self, values: Iterable[object]) -> None:
+        for name in (value for value in values if type(value) is str):
+            for path in (os.path.join(folder, name) for folder in self._folders):
+                if os.path.isfile(path) and not is_installed(path := os.path.normpath(path)):
+                    self._arguments.setdefault(path, stamp_of(path))
 
     @property
     def _accesses(self) -> Accesses:
@@ -127,29 +147,32 @@ class Recorder:
                 self._opened.setdefault(path, stamp_of(path))
         else:
             self._let_clock_tick()
+            if event != "sqlite3.connect" and _is_for_user(caller):
+                # A program may read whatever the fit has written, under a name of its own.
+                self._accesses.replaced.update(dict.fromkeys(self._accesses.replaced, True))
+                for name in re.findall(r"[$%]\{?([A-Za-z_]\w*)", str(arguments[:2])):
+                    self._note_read_variable(name)
             for name in _named_in_call(event, arguments):
                 if os.path.isfile(name) and (path := _users_file(name, caller)):
                     self._note_use(path, self._arguments)
 
     def _note_write(self, path: str, is_whole: bool) -> None:
-        if path not in self._outputs:
-            self._outputs.add(path)
+        if path not in self._outputs or self._reported.pop(path, None):
             self._accesses.outputs.add(path)
-        (self._written if is_whole else self._appended).add(path)
+        self._written.add(path)
+        if is_whole:
+            self._accesses.replaced.setdefault(path, False)
 
     def _note_use(self, path: str, uses: dict[str, Stamp | None]) -> None:
         uses.setdefault(path, stamp := stamp_of(path))
         # What has changed since this fit began, and was no input before, a program has written.
         began = max(self._started, self._fit_started - _CLOCK_TICK)
         is_new = stamp and began < stamp.modified / 1e9 < time.time() + 1
-        if (
-            is_new
-            and uses is self._opened
-            and not (self._reported.get(path) or path in self._appended)
-        ):
+        is_known = self._reported.get(path) or self._outputs.get(path) == stamp
+        if is_new and uses is self._opened and not (is_known or path in self._written):
             self._note_write(path, is_whole=True)
-        if path in self._written:
-            self._accesses.scratch.add(path)
+        if self._found and path in self._found.replaced:
+            self._found.replaced[path] = True
 
     def _let_clock_tick(self) -> None:
         """Make sure that what a program writes is seen to be younger than the run."""
@@ -160,10 +183,17 @@ class Recorder:
         if self.being_copied and self.being_copied.pop() == name:
             return
         self.being_copied = []
-        if self._wants_inputs and name not in self._variables and _is_users(caller):
+        if name not in self._variables and _is_users(caller):
+            if is_write:
+                self._variables.add(name)
+            else:
+                self._note_read_variable(name)
+
+    def _note_read_variable(self, name: str) -> None:
+        if self._wants_inputs and name not in self._variables:
             self._variables.add(name)
-            if not is_write:
-                self._accesses.variables.add(name)
+            self._accesses.variables.add(name)
+            self._note_names([os.environ.get(name)])
 
 
 class _WatchedEnviron(type(os.environ)):  # type: ignore[misc]
@@ -218,13 +248,20 @@ def _users_file(name: Any, caller: FrameType, is_read: bool = False) -> str | No
         path = importlib.util.source_from_cache(path) if is_code else ""
     if not path or (is_installed(path) and not _is_users(caller)):
         return None
+    return path if _is_for_user(caller) else None
+
+
+def _is_for_user(caller: FrameType) -> bool:
+    """Tell whether a call serves the user's code, and not a traceback or an engine's backend.
+
+    Those backends declare their inputs in their hash.
+    """
     frame: FrameType | None = caller
     while frame and _is_library(frame):
-        # Tracebacks read source files, and the engines' backends declare their inputs.
         if _package(frame) in ("linecache", "sbcframe_backends"):
-            return None
+            return False
         frame = frame.f_back
-    return path
+    return True
 
 
 def _is_users(caller: FrameType) -> bool:
@@ -248,11 +285,11 @@ def _named_in_call(event: str, arguments: tuple[Any, ...]) -> Iterator[str]:
     given = [a for a in arguments[: 3 if event == "os.spawn" else 2] if not isinstance(a, Mapping)]
     for argument in (each for a in given for each in (a if isinstance(a, list | tuple) else [a])):
         if isinstance(argument, str | bytes | os.PathLike):
-            words = [text := os.fsdecode(argument)]
+            words = [text := os.fsdecode(argument), text.removeprefix("file:").partition("?")[0]]
             with suppress(ValueError):  # not a shell's command after all
                 lexer = shlex.shlex(text, posix=os.name != "nt", punctuation_chars=True)
                 lexer.whitespace_split = True
                 words += [word.strip('"') for word in lexer]
             for word in {*words, *(option.rpartition("=")[2] for option in words)}:
                 yield os.path.join(folder, word)
-                yield (word in words[:2] and shutil.which(word)) or ""
+                yield (word in words[:3] and shutil.which(word)) or ""

@@ -120,8 +120,13 @@ def capturing(filters: Iterable[Any] = (), file: IO[bytes] | None = None) -> Ite
         yield capture
 
 
-def portable_filters(filters: Iterable[Any]) -> list[Any]:
-    """Leave out the filters that libraries add on import, which a worker might have to import."""
+def portable_filters(filters: list[Any]) -> list[Any]:
+    """Leave out the filters that libraries add on import, which a worker might have to import.
+
+    All are needed if any raises, since the others may be exceptions to it.
+    """
+    if any(action == "error" and category is Warning for action, _, category, *_ in filters):
+        return list(filters)
     return [
         f
         for f in filters

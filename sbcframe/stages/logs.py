@@ -5,6 +5,8 @@ import logging
 import sys
 from typing import NamedTuple
 
+from sbcframe.hashing import module_kind
+
 LogEntry = tuple[str, logging.LogRecord]  # the logger whose handlers it reached, and the record
 
 
@@ -49,16 +51,18 @@ def replay(entries: tuple[LogEntry, ...]) -> None:
     """Pass a worker's records to this process's handlers."""
     for name, record in entries:
         for handler in logging.getLogger(name).handlers:
-            if record.levelno >= handler.level:
+            if record.levelno >= handler.level and logging.getLogger(record.name).filter(record):
                 handler.handle(record)
 
 
 def _is_users(logger: logging.Logger) -> bool:
     """Tell whether a logger has handlers other than those that libraries make on import."""
     consoles = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    package = logger.name.partition(".")[0]
+    of_library = package in sys.modules and module_kind(package) == "library"
     return any(
-        logger is logging.root
-        or not (type(handler) is logging.NullHandler or getattr(handler, "stream", 0) in consoles)
+        type(handler) is not logging.NullHandler
+        and not (of_library and getattr(handler, "stream", 0) in consoles)
         for handler in logger.handlers
     )
 

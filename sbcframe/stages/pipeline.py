@@ -17,6 +17,7 @@ from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.streams import ImplicitGenerators
 from sbcframe.concepts.values import copied, read_only
 from sbcframe.executor.executor import CHUNK_SECONDS
+from sbcframe.hashing import survey
 from sbcframe.stages.abort_report import AbortReport, abort_report
 from sbcframe.stages.accesses import Recorder, recording
 from sbcframe.stages.capture import Capture, capturing, portable_filters
@@ -132,9 +133,14 @@ class Pipeline:
         settings, defaults = self._given[0], private_copy(self._given[1])
         backend, dquants = private_copy(settings.backend), private_copy(settings.dquants)
         recorders = None
-        if self._texts or self._relay:  # workers may overwrite each other's files
-            of_backend, of_quantities = self._texts or (None, None)
-            recorders = Recorder(of_backend, self._started), Recorder(of_quantities, self._started)
+        if texts := self._texts:
+            recorders = (
+                Recorder(texts[0], self._started, True),
+                Recorder(texts[1], self._started, True),
+            )
+        elif self._relay:  # workers may overwrite each other's files
+            found = survey(backend).texts
+            recorders = Recorder(found, self._started, False), Recorder((), self._started, False)
         if self._relay:
             self._relay.install()
         return _Local(

@@ -86,8 +86,8 @@ class FitCache:
         """Take in what a fit has read and written. This must come before storing it."""
         if accesses is None or self._is_frozen:
             return
-        self._outputs |= accesses.outputs
-        accesses.files = {p: found for p, found in accesses.files.items() if p not in self._outputs}
+        self._outputs.update(accesses.outputs)
+        self._outputs.difference_update(accesses.files)
         has_news = not (
             accesses.files.keys() <= self._read.files.keys()
             and accesses.variables <= self._read.variables.keys()

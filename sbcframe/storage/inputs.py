@@ -65,13 +65,18 @@ class Inputs:
 
     def _places(self, path: str) -> list[str]:
         """Return where a file is: where it was, or where it has moved with the project, or both."""
-        now, places = project_folders(), [path]
+        now, places, expected = project_folders(), [path], []
         for kind, folder in self.folders.items():
             if now.get(kind, folder) != folder:
                 with suppress(ValueError):  # it is on another drive
-                    moved = os.path.join(now[kind], os.path.relpath(path, folder))
-                    places.append(os.path.normpath(moved))
-        return [place for place in places if os.path.exists(place)] or places[-1:]
+                    inner = os.path.relpath(path, folder)
+                    places.append(os.path.normpath(os.path.join(now[kind], inner)))
+                    # A script that stays where it is may just be run from another folder.
+                    if not inner.startswith(os.pardir) and (
+                        kind == "script" or "script" not in now
+                    ):
+                        expected.append(places[-1])
+        return [p for p in places if p in expected or os.path.exists(p)] or places[-1:]
 
 
 def _variable(name: str) -> str:

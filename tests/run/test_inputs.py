@@ -111,12 +111,12 @@ def test_workers_report_what_they_read():
 
 
 @pytest.mark.engine
-@pytest.mark.parametrize("given", ["table.parquet", Path("table.parquet")])
+@pytest.mark.parametrize("given", ["table.parquet", Path("table.parquet"), ["table", ".parquet"]])
 def test_a_reader_in_c_counts_by_the_files_name(given):
     parquet = pytest.importorskip("pyarrow.parquet")
 
     def read(file):
-        return parquet.read_table(file)["x"][0].as_py()
+        return parquet.read_table("".join(file) if type(file) is list else file)["x"][0].as_py()
 
     found = []
     for value in (1, 1, 2):
@@ -143,7 +143,14 @@ def test_a_loader_that_caches():
 
 
 @pytest.mark.parametrize(
-    "read", [lambda: os.environ["S"], lambda: environ.get("S"), lambda: os.getenv("S")]
+    "read",
+    [
+        lambda: os.environ["S"],
+        lambda: environ.get("S"),
+        lambda: os.getenv("S"),
+        lambda: os.environ.copy()["S"],
+        lambda: os.path.expandvars("$S"),
+    ],
 )
 def test_only_the_variables_that_are_read_count(read, monkeypatch):
     def with_a_copy():
@@ -173,6 +180,26 @@ def test_a_file_that_appears_and_a_folder_that_grows():
     assert [outcome(run(optional)), outcome(run(optional))] == [({1}, 0), ({1}, 3)]
     write(5)
     assert outcome(run(optional)) == ({5}, 0)
+
+
+def test_a_file_that_is_only_looked_for():
+    def optional():
+        return Path("override.json").exists()
+
+    assert outcome(run(optional)) == ({0}, 0)
+    Path("override.json").touch()
+    assert outcome(run(optional)) == ({1}, 0)
+
+
+def test_a_default_that_a_fit_writes_once_and_the_user_then_edits():
+    def with_default():
+        if not os.path.exists(name("model", "txt")):
+            Path(name("model", "txt")).write_text("1")
+        return by_open()
+
+    assert [outcome(run(with_default)) for _ in range(2)] == [({1}, 0), ({1}, 3)]
+    write(2)
+    assert outcome(run(with_default)) == ({2}, 0)
 
 
 def test_a_quantitys_input_costs_no_fit():

@@ -1,5 +1,6 @@
 """A default run gives what `n_jobs=1` gives, wherever its fits run."""
 
+import json
 import logging
 import os
 import subprocess
@@ -65,9 +66,27 @@ def test_with_workers_demanded_that_is_an_error_and_nothing_is_cached():
     assert sbc.Cache("cache").backends()["n_fits"].sum() == 0
 
 
+def through_a_program(generated):
+    Path("data.txt").write_text(repr(generated["y"].tolist()))
+    command = [sys.executable, "-S", "-c", "print(open('data' + '.txt').read())"]
+    return {"y": np.array(json.loads(subprocess.check_output(command)))}
+
+
+def test_a_program_that_finds_the_scratch_file_for_itself():
+    assert_right(sbc.compute_sbc(models.datasets(20), backend(through_a_program)))
+    with pytest.raises(sbc.InputError, match="overwrite each other"):
+        sbc.compute_sbc(models.datasets(100), backend(through_a_program), n_jobs=2)
+
+
+def test_fits_that_never_repeat_still_spread():
+    unseeded = backend(lambda generated: {"y": np.random.default_rng().normal(size=(3, 2))})
+    assert "workers after" in text(sbc.compute_sbc(models.datasets(20), unseeded))
+
+
 def test_fits_with_a_folder_each_spread():
     def in_a_folder(generated):
-        Path("progress.txt").write_text("never read")
+        with open("progress.txt", "a") as file:
+            print("fit", file=file)
         with tempfile.TemporaryDirectory() as folder:
             return through_a_file(generated, folder)
 

@@ -72,4 +72,4 @@ def test_a_fit_stored_without_its_inputs_is_dropped_if_a_refit_differs(
     for n_reused in (0, 2):
         results = sbc.compute_sbc(DATA, Sample(), cache=cache)
         assert (results.n_reused, results.draws(0)["mu"].min()) == (n_reused, 1)
-        assert ("one refit gave other draws" in " ".join(str(results).split())) == (not n_reused)
+        assert ("to judge by a refit" in " ".join(str(results).split())) == (not n_reused)
