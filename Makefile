@@ -59,6 +59,7 @@ $(VENVS)-windows/ready: $(VENVS)-uv/ready
 	micromamba create --yes --quiet --platform win-64 --prefix $(WINDOWS)/python -c conda-forge python=3.11
 	$(<D)/bin/uv pip install --quiet --target $(WINDOWS)/python/Lib/site-packages --python-version 3.11 \
 		--python-platform x86_64-pc-windows-msvc --requirement setup.cfg --extra test
+	echo "Z:$(CURDIR)" > $(WINDOWS)/python/Lib/site-packages/sbcframe.pth
 	$(WINE) wineboot --init
 	cp $(WINDOWS)/python/ucrtbase.dll $(WINDOWS)/wine/drive_c/windows/system32/
 	touch $@

@@ -15,7 +15,7 @@ from typing import Any
 
 from sbcframe.executor import worker
 from sbcframe.executor.pickling import PackedStage
-from sbcframe.executor.watchdog import kill_family
+from sbcframe.executor.watchdog import kill_group
 
 # Nothing tells the machines of a cluster that a run is over, so an unused lane closes itself.
 _IDLE_SECONDS = 60
@@ -127,6 +127,7 @@ class _Lane:
             _lanes.remove(self)
         if self.idle:
             self.idle.cancel()
-        if self._started.done() and not self._started.exception():
-            kill_family(self._started.result())
+        # In this order, because on Windows loky can hang if it is woken while its worker dies.
         self._executor.shutdown(kill_workers=True)
+        if self._started.done() and not self._started.exception():
+            kill_group(self._started.result())
