@@ -35,7 +35,7 @@ class Sample(sbc.Backend):
         return "sample"
 
 
-@pytest.fixture(params=["format-1"])
+@pytest.fixture(params=["format-1", "format-2"])
 def sample(request, data_dir, tmp_path):
     return shutil.copytree(data_dir / request.param, tmp_path / "sample")
 
