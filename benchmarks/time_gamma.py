@@ -31,6 +31,19 @@ def uniform_ranks(n_sims, n_variables, max_rank):
     )
 
 
+def many_means(n_sims, n_variables, n_obs):
+    def simulate(rng):
+        mu = rng.normal(size=n_variables)
+        return {"variables": {"mu": mu}, "generated": {"y": rng.normal(mu, 1, (n_obs, len(mu)))}}
+
+    def fit(generated, rng):
+        mean = generated["y"].sum(axis=0) / (n_obs + 1)
+        return {"mu": rng.normal(mean, (n_obs + 1) ** -0.5, (99, n_variables))}
+
+    datasets = sbc.generate_datasets(sbc.FunctionGenerator(simulate), n_sims, seed=1)
+    return sbc.compute_sbc(datasets, sbc.FunctionBackend(fit, iid_draws=True), keep_fits=False)
+
+
 def rows():
     yield Row(
         "one threshold, 1,000 simulations, `max_rank` 999",
@@ -57,3 +70,9 @@ def rows():
             f"verdict on 1,000 simulations of 2,000 variables, `max_rank` {max_rank}",
             cold_time(lambda wide=wide: sbc.check_calibration(wide)),
         )
+
+    results = many_means(1000, 2000, 5)
+    yield Row(
+        "the same with `max_rank` 99, against 10,000 numbers in each dataset",
+        cold_time(lambda: results[:].check()),
+    )
