@@ -32,11 +32,11 @@ class PyMCLikelihood(CompilesLazily):
     def __call__(self, variables: Arrays, generated: Any) -> NDArray[Any]:
         """Return one value for each draw."""
         names = frozenset(variables)
-        if names not in self._functions:
-            with self.snapshot.config():
+        with self.snapshot.config():
+            if names not in self._functions:
                 self._functions[names] = self._compile(names)
-        self._data.load(generated)
-        return self._functions[names](variables)[0]
+            self._data.load(generated)
+            return self._functions[names](variables)[0]
 
     def hash_for_cache(self) -> dict[str, Any]:
         return {"revision": 1, **self.snapshot.hash_for_cache()}

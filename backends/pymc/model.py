@@ -54,8 +54,11 @@ class ModelSnapshot:
 
     @contextmanager
     def config(self) -> Iterator[None]:
-        """Build and compile graphs as the process that made the model would."""
-        with pytensor.config.change_flags(floatX=self.float_type):
+        """Build, compile and run graphs so that every process gets the same numbers.
+
+        With fast math, new Numba code rounds otherwise than the same code from PyTensor's cache.
+        """
+        with pytensor.config.change_flags(floatX=self.float_type, numba__fastmath=False):
             yield
 
     def hash_for_cache(self) -> dict[str, Any]:

@@ -354,6 +354,19 @@ def test_a_fit_ignores_earlier_data_and_the_number_of_cores(backend):
     np.testing.assert_allclose(np.exp(first.unconstrained["tau_log__"]), first.draws["tau"])
 
 
+def test_fast_math_is_off_only_for_our_own_code():
+    seen = []
+
+    def step(own):
+        seen.append(pytensor.config.numba__fastmath)
+        raise LookupError
+
+    with pytensor.config.change_flags(numba__fastmath=True):
+        with pytest.raises(LookupError):
+            fit(PyMCBackend(regression(), step=step), {"y": X})
+        assert [*seen, pytensor.config.numba__fastmath] == [False, True]
+
+
 def test_compiled_state_stays_out_of_copies_and_the_hash(backend):
     fit(backend, {"y": X})
     fresh = PyMCBackend(regression(), draws=250, tune=200)
