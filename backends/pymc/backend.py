@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import nutpie
@@ -16,13 +16,17 @@ from ..common import (
     APPROXIMATION_TYPES,
     NUTS_TYPES,
     CompilesLazily,
+    LogLikelihood,
     loss_converged,
     nuts_diagnostics,
 )
+from .building import BuiltModels, ModelFunction
 from .data import ModelData, ModelEvaluator, Shapes
-from .density import JointDensity
+from .density import BuiltLikelihood, JointDensity, PyMCLikelihood
 from .model import ModelSnapshot
 from .samplers import Sampler, SamplerOptions, compile_sampler
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,39 @@ class PyMCFit:
     unused_data: str
 
 
+class CompiledModel:
+    """A working copy of a model, with the code that has been compiled for it."""
+
+    def __init__(self, snapshot: ModelSnapshot) -> None:
+        self.snapshot, self.data = snapshot, ModelData(snapshot)
+        self.samplers: dict[Shapes, Sampler] = {}
+
+    def sampler(self, generated: Any, settings: SamplerOptions) -> Sampler:
+        """Load and check a dataset, and return a sampler for it."""
+        shapes = self._load(generated)
+        if shapes not in self.samplers:
+            log_density = self._evaluator.log_density
+            self.samplers[shapes] = compile_sampler(self.data.model, settings, log_density)
+        return self.samplers[shapes]
+
+    def density(self, generated: Any) -> tuple[sbc.LogDensity, str]:
+        """Return a dataset's joint density, and why it gives no marginal likelihood, if so."""
+        self._load(generated)
+        return self._joint.of_loaded_data(self._evaluator.parameter_shapes()), self._joint.problem
+
+    def _load(self, generated: Any) -> Shapes:
+        self.data.load(generated)
+        return self._evaluator.sampler_shapes()
+
+    @cached_property
+    def _evaluator(self) -> ModelEvaluator:
+        return ModelEvaluator(self.data)
+
+    @cached_property
+    def _joint(self) -> JointDensity:
+        return JointDensity(self.snapshot, self.data)
+
+
 class PyMCBackend(CompilesLazily, sbc.Backend):
     """Fits a PyMC model, which each process compiles once.
 
@@ -58,8 +95,10 @@ class PyMCBackend(CompilesLazily, sbc.Backend):
 
     Parameters
     ----------
-    model : pymc.Model
-        It is copied now, without its observed values, and never changed.
+    model : pymc.Model or callable
+        A model is copied now, without its observed values, and never changed. A function
+        ``build_model(generated)`` makes a model from each dataset, with any entries. Its models
+        share their compiled code if they differ only in constants.
     draws, tune : int, default 1000
         The iterations of each chain. ADVI returns `draws` independent draws in all.
     chains : int, default 2
@@ -98,7 +137,8 @@ class PyMCBackend(CompilesLazily, sbc.Backend):
         self._settings = SamplerOptions(
             draws, tune, chains, method, target_accept, max_treedepth, step, advi_steps, optimizer
         )
-        self.snapshot = ModelSnapshot(model, deterministics)
+        kind = ModelFunction if callable(model) else ModelSnapshot
+        self.source: ModelFunction | ModelSnapshot = kind(model, deterministics)
         self.iid_draws = self._settings.is_approximate
         self.diagnostic_types = APPROXIMATION_TYPES if self.iid_draws else NUTS_TYPES
 
@@ -106,11 +146,10 @@ class PyMCBackend(CompilesLazily, sbc.Backend):
         self._sampler_for(generated)
 
     def fit(self, generated: Any, *, rng: np.random.Generator, cores: int) -> PyMCFit:
-        sampler, unused = self._sampler_for(generated)
+        (sampler, model), unused = self._sampler_for(generated)
         started = time.perf_counter()
-        with self.snapshot.config():
+        with self.source.config():
             trace = sampler.run(rng, cores)
-        model = self._data.model
         named = {each.name: trace.values[each.name] for each in model.unobserved_RVs}
         return PyMCFit(
             sbc.Draws(named, trace.statistics),
@@ -129,15 +168,28 @@ class PyMCBackend(CompilesLazily, sbc.Backend):
             found["converged"] = loss_converged(fit.losses)
         return found | {"seconds": fit.seconds, "unused_data": fit.unused_data}
 
+    def log_lik(self) -> sbc.DerivedQuantities:
+        """Return the quantity ``log_lik``, for datasets from a simulator of your own.
+
+        It is the log density of the observed variables plus the Potentials, since these may be
+        part of the likelihood.
+
+        Returns
+        -------
+        DerivedQuantities
+        """
+        if isinstance(self.source, ModelFunction):
+            return LogLikelihood(BuiltLikelihood(self.source))
+        return LogLikelihood(PyMCLikelihood(self.source))
+
     def model_density(self, generated: Any) -> sbc.LogDensity:
         """Return the joint log density of a dataset and the variables of ``fit.unconstrained``.
 
         ``has_constants`` is False if the model has a Potential, a flat or restricted prior, or a
         discrete or circular variable.
         """
-        with self.snapshot.config():
-            self._load(generated)
-            return self._joint.of_loaded_data(self._evaluator.parameter_shapes())
+        (density, _), _ = self._apply(generated, CompiledModel.density)
+        return density
 
     def log_marginal_likelihood(
         self, fit: PyMCFit, generated: Any, *, rng: np.random.Generator
@@ -149,55 +201,47 @@ class PyMCBackend(CompilesLazily, sbc.Backend):
         """
         if self._settings.is_approximate:
             raise sbc.InputError("Bridge sampling needs posterior draws, not ADVI's. Use MCMC.")
-        if problem := self._joint.problem:
+        (density, problem), _ = self._apply(generated, CompiledModel.density)
+        if problem:
             raise sbc.InputError(f"Bridge sampling cannot be used with this model: {problem}")
-        density = replace(self.model_density(generated), has_constants=True)
-        return density.log_marginal(fit.unconstrained, rng)
+        return replace(density, has_constants=True).log_marginal(fit.unconstrained, rng)
 
     def hash_for_cache(self) -> dict[str, Any]:
-        own = {k: v for k, v in self.__getstate__().items() if k not in ("_settings", "snapshot")}
+        own = {k: v for k, v in self.__getstate__().items() if k not in ("_settings", "source")}
         return {
             "class": type(self),
             "revision": 1,
             "nutpie version": nutpie.__version__,
-            **self.snapshot.hash_for_cache(),
+            **self.source.hash_for_cache(),
             **vars(self._settings),
             **{f"self.{name}": value for name, value in own.items()},
         }
 
-    def unused_entries(self, generated: Any) -> str:
-        """Name the entries of a dataset that the model does not read."""
-        return self._data.unused(generated)
+    def entries_for_model(self, generated: Any) -> list[str]:
+        """Name the entries of a dataset that a model, as opposed to a function, should read."""
+        return list(generated)
 
-    def _load(self, generated: Any) -> tuple[Shapes, str]:
-        """Load and check a dataset. Return the shapes for its sampler, and its unused entries."""
-        self._data.load(generated)
-        unused = self.unused_entries(generated)
-        return self._evaluator.sampler_shapes(), unused
+    def _sampler_for(self, generated: Any) -> tuple[tuple[Sampler, Any], str]:
+        def action(compiled: CompiledModel, data: Any) -> tuple[Sampler, Any]:
+            return compiled.sampler(data, self._settings), compiled.data.model
 
-    def _sampler_for(self, generated: Any) -> tuple[Sampler, str]:
-        with self.snapshot.config():
-            shapes, unused = self._load(generated)
-            if shapes not in self._samplers:
-                self._samplers[shapes] = compile_sampler(
-                    self._data.model, self._settings, self._evaluator.log_density
-                )
-        return self._samplers[shapes], unused
+        return self._apply(generated, action)
 
-    @cached_property
-    def _data(self) -> ModelData:
-        with self.snapshot.config():
-            return ModelData(self.snapshot)
+    def _apply(
+        self, generated: Any, action: Callable[[CompiledModel, Any], Result]
+    ) -> tuple[Result, str]:
+        """Return what `action` makes of a dataset and its model, and the unused entries."""
+        compiled = self._compiled
+        if isinstance(compiled, BuiltModels):
+            return compiled.apply(generated, action)
+        with self.source.config():
+            compiled.data.load(generated)  # a missing entry is a better error than an unused one
+            unused = compiled.data.unused(self.entries_for_model(generated))
+            return action(compiled, generated), unused
 
     @cached_property
-    def _evaluator(self) -> ModelEvaluator:
-        return ModelEvaluator(self._data)
-
-    @cached_property
-    def _samplers(self) -> dict[Shapes, Sampler]:
-        return {}
-
-    @cached_property
-    def _joint(self) -> JointDensity:
-        with self.snapshot.config():
-            return JointDensity(self.snapshot, self._data)
+    def _compiled(self) -> CompiledModel | BuiltModels[CompiledModel]:
+        if isinstance(self.source, ModelFunction):
+            return BuiltModels(self.source, CompiledModel)
+        with self.source.config():
+            return CompiledModel(self.source)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
+from pymc.distributions.distribution import PartialObservedRV
 from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import compile as compile_graph
 from pytensor.compile import SharedVariable
@@ -15,7 +16,8 @@ import sbcframe as sbc
 
 from ..common import unused_entries
 from .graphs import NUMPY, Arrays, shared_in, values_read
-from .model import ModelSnapshot, copy_model, observed_input
+from .model import ModelSnapshot, copy_model, initial_values
+from .observed import observed_data, observed_value
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -25,17 +27,19 @@ class ModelData:
 
     def __init__(self, snapshot: ModelSnapshot) -> None:
         self.model = model = copy_model(snapshot.model)
-        self._constants = snapshot.constants
-        observed = {rv.name: observed_input(model, rv) for rv in model.observed_RVs}
+        self._constants, self._missing = snapshot.constants, snapshot.missing
+        self._codes = snapshot.codes
+        observed = {rv.name: observed_value(model, rv) for rv in model.observed_RVs}
         graph = [*model.basic_RVs, *model.deterministics, *model.potentials, *observed.values()]
+        graph += initial_values(model)
         data = [shared for shared in shared_in(graph) if not isinstance(shared.type, RandomType)]
         self._inputs = {shared.name: shared for shared in data}
         if len(self._inputs) < len(data):
             names = sorted(shared.name for shared in data)
             raise sbc.InputError(f"The model's data need distinct names, but have {names}.")
-        self._inputs |= observed
-        # A Potential may be a likelihood, and nothing tells its observations from its other data.
-        required = {*observed.values(), *values_read(model.potentials, set(model.basic_RVs))}
+        self._inputs |= {name: value for name, value in observed.items() if value in data}
+        self._inputs |= {name: observed[f"{name}_observed"] for name in self._missing}
+        required = required_data(model) | {self._inputs[name] for name in self._codes}
         self._defaults = {s: None if s in required else s.get_value() for s in data}
 
     def load(self, generated: Any) -> None:
@@ -43,9 +47,10 @@ class ModelData:
         given: dict[Any, NDArray[Any]] = {}
         for name in generated:
             if name in self._constants:
-                require_unchanged(name, generated[name], self._constants[name], "Use pm.Data.")
+                fix = "Use pm.Data, or pass a function that builds the model from each dataset."
+                require_unchanged(name, generated[name], self._constants[name], fix)
             if (shared := self._inputs.get(name)) is not None:
-                value = _converted(name, generated[name], shared)
+                value = _converted(name, self._numbers(name, generated[name], shared), shared)
                 if not np.array_equal(given.setdefault(shared, value), value):
                     raise sbc.InputError(
                         f"The dataset's entries {self._names(shared)} differ, but both are the "
@@ -81,8 +86,32 @@ class ModelData:
                     "or transform as arguments, and give each random variable a name."
                 )
 
+    def _numbers(self, name: str, entry: Any, shared: Any) -> Any:
+        """Replace an entry's labels by their codes, or take out the values that are imputed."""
+        if name in self._codes:
+            codes, labels = self._codes[name], np.asarray(entry).tolist()
+            if np.ndim(labels) != 1 or not set(labels) <= codes.keys():
+                raise sbc.InputError(f"The dataset's {name!r} must list labels from {list(codes)}.")
+            return [codes[label] for label in labels]
+        if name in self._missing:
+            values = np.ma.filled(np.ma.asarray(entry, float), np.nan)
+            if not np.array_equal(np.isnan(values), self._missing[name]):
+                raise sbc.InputError(
+                    f"The dataset's {name!r} must have NaN just where the model's data had. To "
+                    "vary what is missing, pass a function that builds the model from each dataset."
+                )
+            return values[~self._missing[name]].reshape(shared.get_value(borrow=True).shape)
+        return entry
+
     def _names(self, shared: Any) -> str:
         return " or ".join(repr(name) for name, each in self._inputs.items() if each is shared)
+
+
+def required_data(model: Any) -> set[Any]:
+    """Return the data that must come from each dataset, since they may be observations."""
+    observed = {data for rv in model.observed_RVs for data in observed_data(model, rv)}
+    # A Potential may be a likelihood, and nothing tells its observations from its other data.
+    return observed | values_read(model.potentials, set(model.basic_RVs))
 
 
 class ModelEvaluator:
@@ -92,6 +121,7 @@ class ModelEvaluator:
         self._data, model = data, data.model
         outputs = [*model.logp(model.observed_RVs + model.potentials + model.free_RVs, sum=False)]
         self._n_terms = len(outputs)
+        outputs += [model.rvs_to_values[rv].shape for rv in model.observed_RVs]
         outputs += model.unobserved_value_vars
         data.require_no_other_inputs(outputs)
         # Step methods fix the number of categories when they are made.
@@ -113,7 +143,7 @@ class ModelEvaluator:
                 f"Data shaped {self._data.shapes()} do not fit the model: "
                 f"{str(error).splitlines()[0].rstrip('. ')}. Indices count from 0, and whatever "
                 "changes with the dataset, such as a predictor's length, must be a pm.Data with an "
-                "entry of its name."
+                "entry of its name. Or pass a function that builds the model from each dataset."
             ) from error
 
     def parameter_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -130,10 +160,13 @@ class ModelEvaluator:
 
     def _measure(self) -> Shapes:
         model, values = self._data.model, self._at(self._start(0))
-        for rv, term in zip(model.observed_RVs, values, strict=False):
-            if observed_input(model, rv).get_value().shape[: term.ndim] != term.shape:
+        rest = values[self._n_terms :]
+        for rv, term, shape in zip(model.observed_RVs, values, rest, strict=False):
+            # The density of a vector with imputed elements is one term for the whole.
+            is_partial = isinstance(rv.owner.op, PartialObservedRV)
+            if tuple(shape[: term.ndim]) != term.shape and not is_partial:
                 raise ValueError(f"the parameters of {rv.name!r} have shape {term.shape}.")
-        return tuple(value.shape for value in values[self._n_terms :])
+        return tuple(value.shape for value in rest[len(model.observed_RVs) :])
 
 
 def require_unchanged(name: str, value: Any, fixed: Any, fix: str) -> None:
@@ -152,7 +185,10 @@ def _converted(name: str, given: Any, shared: Any) -> NDArray[Any]:
     if value.dtype.kind not in "biuf":
         raise sbc.InputError(f"{what} must hold numbers, not {value.dtype}. Code labels from 0.")
     if np.ma.is_masked(given) or np.isnan(value).any():
-        raise sbc.InputError(f"{what} has missing values, which are not imputed. Leave them out.")
+        raise sbc.InputError(
+            f"{what} has missing values, but the model's data had none. Leave them out, or pass a "
+            "function that builds the model from each dataset."
+        )
     fixed = shared.type.shape
     if value.ndim != len(fixed) or any(
         size not in (None, n) for size, n in zip(fixed, value.shape, strict=True)

@@ -1,9 +1,11 @@
 """Reading PyTensor graphs, and evaluating them on many draws at once."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import pytensor
 from numpy.typing import NDArray
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import compile as compile_graph
@@ -22,6 +24,16 @@ NUMPY = "FAST_COMPILE"  # ready at once: for what is called a few times per fit
 NUMBA = "NUMBA"  # seconds to compile: for what is called thousands of times
 _ELEMENTS_PER_CALL = 2**16
 _INVALID_IS_IMPOSSIBLE = in2out(local_check_parameter_to_ninf_switch)
+
+
+@contextmanager
+def graph_config(float_type: str) -> Iterator[None]:
+    """Build, compile and run graphs so that every process gets the same numbers.
+
+    With fast math, new Numba code rounds otherwise than the same code from PyTensor's cache.
+    """
+    with pytensor.config.change_flags(floatX=float_type, numba__fastmath=False):
+        yield
 
 
 def shared_in(outputs: Sequence[Any]) -> list[Any]:

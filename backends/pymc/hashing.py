@@ -4,7 +4,7 @@ The log density is hashed, and not the model's own graph. It holds the transform
 custom distributions, and leaves out how data are simulated.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MethodType
 from typing import Any
 
@@ -15,6 +15,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, Op, Type, Variable
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorType
 from pytensor.tensor.random.type import RandomType
 
 from .graphs import shared_in
@@ -29,6 +30,15 @@ _LABELS_AND_CACHES = ("name", "__doc__", "ufunc", "nfunc", "gufunc")
 
 def model_content(model: Any) -> dict[str, Any]:
     """Describe a model from `copy_model`, without the values or sizes of what it observes."""
+    return _content(model, _graph)
+
+
+def model_structure(model: Any) -> dict[str, Any]:
+    """Describe what is compiled for a model, without any data, in a form that is quick to hash."""
+    return _content(model, _packed_graph) | {"fixed data": None}
+
+
+def _content(model: Any, describe: Callable[[Any, Any], Any]) -> dict[str, Any]:
     starts = make_initial_point_expression(
         free_rvs=model.free_RVs,
         rvs_to_transforms=model.rvs_to_transforms,
@@ -47,7 +57,7 @@ def model_content(model: Any) -> dict[str, Any]:
         if not isinstance(shared.type, RandomType) and shared not in observed.values()
     ]
     return {
-        **{name: _graph(outputs, model.value_vars) for name, outputs in graphs.items()},
+        **{name: describe(outputs, model.value_vars) for name, outputs in graphs.items()},
         "fixed data": data,
         "variable names": [variable.name for variable in model.unobserved_value_vars],
         "observed names": {name: value.name for name, value in observed.items()},
@@ -73,6 +83,31 @@ def _graph(outputs: Sequence[Any], inputs: Sequence[Any] = ()) -> Any:
             source = variable.name
         rows.append((hashable(variable.type), source))
     return rows, [positions.get(each) for each in inputs], [positions[each] for each in outputs]
+
+
+def _packed_graph(outputs: Sequence[Any], inputs: Sequence[Any]) -> Any:
+    """Say what `_graph` does as one string, with a table of the ops and other objects in it."""
+    positions = {variable: i for i, variable in enumerate(ancestors(outputs))}
+    table: dict[int, tuple[int, Any]] = {}
+
+    def entry(value: Any) -> int:
+        return table.setdefault(id(value), (len(table), value))[0]
+
+    rows = []
+    for variable in positions:
+        kind = variable.type
+        source: Any = None
+        is_dense = type(kind) is TensorType
+        if node := variable.owner:
+            source = entry(node.op), [positions[each] for each in node.inputs], variable.index
+        elif isinstance(variable, Constant):
+            data = variable.data
+            source = (data.shape, data.tobytes()) if is_dense else entry(data)
+        elif isinstance(variable, SharedVariable) and not isinstance(kind, RandomType):
+            source = variable.name
+        rows.append(((kind.dtype, kind.shape) if is_dense else entry(kind), source))
+    ends = [positions.get(each) for each in inputs], [positions[each] for each in outputs]
+    return repr((rows, ends)), [hashable(value) for _, value in table.values()]
 
 
 def hashable(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -10,24 +10,24 @@ import numpy as np
 import pymc as pm
 import pytensor
 from pymc.distributions.custom import CustomSymbolicDistRV
-from pymc.distributions.distribution import _support_point
+from pymc.distributions.distribution import PartialObservedRV, _support_point
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import _logcdf, _logprob
 from pymc.model.fgraph import deepcopy_shared_variable
-from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Constant, Variable, clone_replace
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import ancestors
-from pytensor.scalar import Cast
 from pytensor.tensor import TensorType
 from pytensor.tensor.random.type import RandomType
 
 import sbcframe as sbc
 
-from .graphs import shared_in
+from .graphs import Arrays, graph_config, shared_in
 from .hashing import model_content
+from .observed import current_value, missing_masks, observed_data, observed_value
+from .rebuilding import without_named_axes
 
 _DISPATCHERS = (_logprob, _logcdf, _support_point)
 
@@ -38,12 +38,15 @@ class ModelSnapshot:
     def __init__(self, model: Any, deterministics: Collection[str] | None = None) -> None:
         if not isinstance(model, pm.Model):
             raise sbc.InputError(
-                f"model must be a pymc.Model, not {type(model).__name__}. If you have a function "
-                "that builds one, call it; for a Bambi model, use sbcframe_backends.bambi."
+                f"model must be a pymc.Model, not {type(model).__name__}. Only PyMCBackend also "
+                "takes a function that builds one. For a Bambi model, use sbcframe_backends.bambi."
             )
         if not model.free_RVs:
             raise sbc.InputError("The model has no free variables, so there is nothing to rank.")
-        self.model = copy_model(model, deterministics)
+        self.model = copy_model(without_named_axes(model), deterministics)
+        self.missing = missing_masks(model)
+        # Data that each dataset must give, with the numbers that stand for their labels.
+        self.codes: dict[str, Mapping[str, int]] = {}
         self.custom_code = CustomCode([*self.model.named_vars.values()])
         self.float_type = pytensor.config.floatX
         self.constants = {
@@ -52,14 +55,9 @@ class ModelSnapshot:
             if isinstance(variable, Constant) and variable not in model.values_to_rvs
         }
 
-    @contextmanager
-    def config(self) -> Iterator[None]:
-        """Build, compile and run graphs so that every process gets the same numbers.
-
-        With fast math, new Numba code rounds otherwise than the same code from PyTensor's cache.
-        """
-        with pytensor.config.change_flags(floatX=self.float_type, numba__fastmath=False):
-            yield
+    def config(self) -> AbstractContextManager[None]:
+        """Build, compile and run graphs as the process that made the model would."""
+        return graph_config(self.float_type)
 
     def hash_for_cache(self) -> dict[str, Any]:
         with self.config():
@@ -79,19 +77,16 @@ def copy_model(
     In the copy, the observed values and other named data are the only shared tensors.
     """
     kept = _chosen(model.deterministics, deterministics)
-    starts = [
-        start for start in model.rvs_to_initial_values.values() if isinstance(start, Variable)
-    ]
-    old = [*model.basic_RVs, *kept, *model.potentials, *starts]
+    old = [*model.basic_RVs, *kept, *model.potentials, *initial_values(model)]
     if any(not isinstance(variable.type, TensorType) for variable in old):
-        raise sbc.InputError(
-            "The model has variables that are not hashable tensors, as those of pymc.dims are. "
-            "Write it with pm.Normal(..., dims=...) and the like."
-        )
-    sources = {rv: _observed_source(model, rv) for rv in model.observed_RVs}
-    inputs = _new_inputs(model, old, sources)
-    new = dict(zip(old, clone_replace(old, inputs, rebuild_strict=False), strict=True))
-    _make_portable(list(new.values()))
+        raise sbc.InputError("The model has variables that are not dense tensors. Convert them.")
+    sources = {rv: observed_data(model, rv)[0] for rv in model.observed_RVs}
+    values = {rv: observed_value(model, rv) for rv in sources}
+    expressions = [value for rv, value in values.items() if value is not sources[rv]]
+    inputs = _new_inputs(model, old + expressions, sources)
+    copies = clone_replace(old + expressions, inputs, rebuild_strict=False)
+    new = inputs | dict(zip(old + expressions, copies, strict=True))
+    _make_portable(copies)
     for rv, source in sources.items():
         others = [variable for variable in old if variable is not rv]
         if isinstance(source, Constant) and rv not in ancestors(others):
@@ -103,7 +98,7 @@ def copy_model(
         copy.register_rv(
             new[rv],
             rename.get(rv.name, rv.name),
-            observed=inputs[sources[rv]] if rv in sources else None,
+            observed=new[values[rv]] if rv in values else None,
             default_transform=None,
             transform=transform,
             initval=new[start] if isinstance(start, Variable) else start,
@@ -116,29 +111,33 @@ def copy_model(
     return copy
 
 
-def observed_input(model: Any, rv: Any) -> Any:
-    """Return the array or shared variable that an observed variable's value is a cast of."""
-    value = model.rvs_to_values[rv]
-    while value.owner and isinstance(getattr(value.owner.op, "scalar_op", None), Cast):
-        value = value.owner.inputs[0]
-    return value
+def data_of(model: Any) -> Arrays:
+    """Return a model's observed values and other named data, as a dataset for its copy."""
+    graph = [*model.basic_RVs, *model.deterministics, *model.potentials, *initial_values(model)]
+    graph += [model.rvs_to_values[rv] for rv in model.observed_RVs]
+    lengths = set(model.dim_lengths.values())
+    named = [s for s in shared_in(graph) if s.name and not isinstance(s.type, RandomType)]
+    data = {shared.name: current_value(shared) for shared in named if shared not in lengths}
+    for rv in model.observed_RVs:
+        source = observed_data(model, rv)[0]
+        data[_input_name(rv, source)] = current_value(source)
+    return data
 
 
-def _observed_source(model: Any, rv: Any) -> Any:
-    source = observed_input(model, rv)
-    scaled = isinstance(rv.owner.op, MinibatchRandomVariable)
-    if scaled or source.owner or not isinstance(source.type, TensorType):
-        raise sbc.InputError(
-            f"{rv.name!r} observes an expression, a minibatch or a sparse matrix, which a dataset "
-            "cannot replace. Give observed= an array or a pm.Data itself, with no total_size."
-        )
-    return source
+def initial_values(model: Any) -> list[Any]:
+    """Return the initial values that are graphs."""
+    return [start for start in model.rvs_to_initial_values.values() if isinstance(start, Variable)]
+
+
+def _input_name(rv: Any, source: Any) -> str:
+    return str(source.name if isinstance(source, SharedVariable) and source.name else rv.name)
 
 
 def _sized_like(rv: Any, data: Any) -> Any:
     """Free a variable from the size that it took from an observed array, where PyMC can."""
     op = rv.owner.op
-    if isinstance(op, CustomSymbolicDistRV):  # once resized, its density cannot be derived
+    # The density of a resized CustomDist cannot be derived, and an imputed part has no size.
+    if isinstance(op, CustomSymbolicDistRV | PartialObservedRV) or not hasattr(op, "ndim_supp"):
         return rv
     try:
         return change_dist_size(rv, tuple(data.shape)[: rv.ndim - op.ndim_supp])
@@ -157,10 +156,10 @@ def _new_inputs(model: Any, outputs: list[Any], sources: Mapping[Any, Any]) -> d
     """Map the observed values and the shared variables to their replacements."""
     inputs = {}
     for rv, source in sources.items():
-        is_data = isinstance(source, SharedVariable)
-        shape = np.shape(source.get_value() if is_data else source.data)
-        name = source.name if is_data and source.name else rv.name
-        inputs[source] = pytensor.shared(np.zeros(shape, rv.dtype), name)
+        is_whole = source is observed_value(model, rv)
+        dtype = rv.dtype if is_whole or rv.dtype.startswith("float") else source.dtype
+        zeros = np.zeros(current_value(source).shape, dtype)
+        inputs[source] = pytensor.shared(zeros, _input_name(rv, source))
     lengths = set(model.dim_lengths.values())
     for old in shared_in(outputs):
         if old not in inputs:

@@ -122,13 +122,8 @@ def test_only_the_response_may_change(backend, generated, message):
 
 
 def test_models_that_cannot_be_checked_are_refused():
-    censored = bmb.Model("censored(y, s) ~ x", DATA.assign(s=np.where(DATA.y > 3, "right", "none")))
-    with pytest.raises(sbc.InputError, match="censored response"):
-        BambiBackend(censored)
     with pytest.raises(sbc.InputError, match="weighted response"):
         BambiGenerator(bmb.Model("weighted(y, x) ~ x", DATA))
-    with pytest.raises(sbc.InputError, match="transform 'ordered'"):
-        BambiGenerator(bmb.Model("kind ~ x", DATA, family="cumulative"))
     with pytest.raises(sbc.InputError, match=r"must be a bambi\.Model, not str"):
         BambiGenerator("y ~ x")
 
@@ -163,3 +158,90 @@ def test_both_intercepts_of_a_categorical_response_have_its_levels():
     (levels,) = made.dims["Intercept"]
     assert made.dims["Intercept_centered"] == made.dims["x"] == (levels,)
     assert made.coords[levels] == ("v", "w")
+
+
+def run(generator, backend, n_sims):
+    compiled = sbc.FunctionBackend(lambda data, rng: backend.fit(data, rng=rng, cores=1).draws)
+    return sbc.compute_sbc(sbc.generate_datasets(generator, n_sims, seed=1), compiled, n_jobs=1)
+
+
+def waiting_times(data):
+    priors = {name: bmb.Prior("Normal", mu=0, sigma=0.5) for name in ("Intercept", "x")}
+    return bmb.Model("censored(t, s) ~ x", data, family="exponential", link="log", priors=priors)
+
+
+CENSORED = DATA.assign(t=1.0, s=np.tile(["right", "right", "left", "none"], 6))
+
+
+def test_censored_rows_follow_each_dataset():
+    generator = BambiGenerator(waiting_times(CENSORED))
+    truth, generated, found = first_log_lik(generator)
+    t, s = generated["censored(t, s)"], generated["s"]
+    np.testing.assert_array_equal(s, np.where(t == 1, CENSORED.s, "none"))
+    assert t[CENSORED.s == "right"].max() <= 1 <= t[CENSORED.s == "left"].min()
+    times = stats.expon(scale=np.exp(truth["Intercept"] + truth["x"] * DATA.x))
+
+    def exact(t, s):
+        sides = [times.logsf(t), times.logcdf(t)]
+        return np.select([s == "right", s == "left"], sides, times.logpdf(t)).sum()
+
+    assert found == pytest.approx(exact(t, s))
+    own = CENSORED.assign(t=DATA.x / 3, s=s[::-1])
+    reported = {name: truth[name][None] for name in ("Intercept", "x")}
+    for model in waiting_times(CENSORED), waiting_times:
+        found = BambiBackend(model).log_lik().compute(reported, own, rng=None)["log_lik"]
+        assert found[0] == pytest.approx(exact(own.t, own.s))
+    with pytest.raises(sbc.InputError, match="needs an entry named 's'"):
+        BambiBackend(waiting_times(CENSORED)).prepare({"t": t})
+
+
+@pytest.mark.slow
+def test_a_censored_response_passes_and_fails_if_its_status_is_lost():
+    def without_status(rng):
+        simulation = generator.simulate(rng)
+        simulation["generated"]["s"][:] = "none"
+        return simulation
+
+    model = waiting_times(CENSORED.assign(t=0.5, s="right"))
+    generator, backend = BambiGenerator(model), BambiBackend(model, draws=250, tune=200)
+    run(generator, backend, 40).assert_calibrated(0.001)
+    assert run(sbc.FunctionGenerator(without_status), backend, 20).check(0.001).status == "fail"
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The intercept is omitted")
+def test_the_cumulative_family_passes():
+    priors = {"scale(x)": bmb.Prior("Normal", mu=0, sigma=1)}
+    model = bmb.Model("kind ~ scale(x)", DATA, family="cumulative", priors=priors)
+    backend = BambiBackend(model, draws=250, tune=200, target_accept=0.9)
+    run(BambiGenerator(model), backend, 40).assert_calibrated(0.001)
+
+
+def test_default_priors_that_overflow_need_a_rule():
+    generator = BambiGenerator(bmb.Model("y ~ x + (1|g)", DATA, family="poisson"))
+    with pytest.raises(sbc.InputError, match=r"count of 'y' is too large.*RejectionGenerator"):
+        sbc.generate_datasets(generator, 500, seed=1)
+    largest = []
+    rule = sbc.RejectionGenerator(
+        generator, lambda data: largest.append(data["y"].max()) or largest[-1] < 1e4
+    )
+    sbc.generate_datasets(rule, 500, seed=1)
+    assert np.inf in largest
+
+
+def test_a_noncentred_group_prior_loses_its_mean_as_in_bambi():
+    prior = bmb.Prior("Normal", mu=2, sigma=bmb.Prior("HalfNormal", sigma=0.1))
+    for noncentered, mean in (True, 0), (False, 2):
+        model = bmb.Model("y ~ (1|g)", DATA, priors={"1|g": prior}, noncentered=noncentered)
+        effects = sbc.generate_datasets(BambiGenerator(model), 20, seed=1).variables["1|g"]
+        assert effects.mean() == pytest.approx(mean, abs=0.1)
+
+
+def test_predictors_are_offered_beside_their_slopes(backend):
+    made = sbc.generate_datasets(BambiGenerator(counts(), predictors=True), 1, seed=1)
+    (generated,) = made.generated
+    assert list(generated) == ["y", "x_data", "g_data"]
+    effect = sbc.derived_quantities({"effect": lambda x, x_data: x * x_data})
+    found = effect.compute(dict(made.variables), generated, rng=None)["effect"]
+    np.testing.assert_allclose(found[0], made.variables["x"][0] * DATA.x)
+    assert backend.fit(generated, rng=np.random.default_rng(0), cores=1).unused_data == ""

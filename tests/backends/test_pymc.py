@@ -189,24 +189,12 @@ def reads_its_own_data():
     observe(pm.Normal("m", data.mean()), data)
 
 
-@pytest.mark.filterwarnings("ignore:Data in y contains missing")
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: pm.Potential("p", -observe(pm.Normal("m")).sum()), r"Potentials, \['p'\]"),
+        (lambda: pm.Potential("p", -observe(pm.Normal("m")).sum()), "depends on the observed"),
         (lambda: observe(pm.Flat("m")), "'m' has a flat prior"),
         (lambda: observe(pm.HalfFlat("m")), "'m' has a flat prior"),
-        (
-            lambda: observe(pm.Normal("m", shape=2, transform=pm.distributions.transforms.ordered)),
-            "transform 'ordered'",
-        ),
-        (
-            lambda: observe(
-                pm.Uniform("m", 0, 2, default_transform=pm.distributions.transforms.Interval(0, 1))
-            ),
-            "transform 'interval'",
-        ),
-        (lambda: observe(pm.Normal("m"), np.array([1, np.nan])), "imputed"),
         (lambda: pm.Normal("m"), "observes nothing"),
         (reads_its_own_data, "reads the observed 'data' elsewhere"),
         (lambda: observe(pm.CustomDist("m", logp=lambda value: -(value**2))), "no way to be drawn"),
@@ -231,8 +219,8 @@ def test_transforms_that_keep_the_prior_are_accepted():
 
 def test_a_transform_that_cannot_be_hashed_is_judged_like_any_other(tmp_path):
     interval = pm.distributions.transforms.Interval(bounds_fn=lambda *_: (0, 1 + tmp_path.is_dir()))
-    with pytest.raises(sbc.InputError, match="transform 'interval'"):
-        PyMCGenerator(model_of(lambda: observe(pm.Uniform("m", 0, 3, default_transform=interval))))
+    model = model_of(lambda: observe(pm.Uniform("m", 0, 3, default_transform=interval)))
+    assert sbc.generate_datasets(PyMCGenerator(model), 30, seed=1).variables["m"].max() < 2
 
 
 # Data and settings
@@ -313,7 +301,7 @@ def test_data_that_would_be_cast_or_ignored_are_refused(build, generated, messag
         ({"step": pm.Slice}, "a function of the model"),
         ({"optimizer": pm.adam}, "a kind of ADVI"),
         ({"deterministics": ["tau"]}, r"some of \['sigma'\]"),
-        ({"model": regression}, "must be a pymc.Model, not function"),
+        ({"model": "y ~ x"}, "must be a pymc.Model, not str"),
     ],
 )
 def test_bad_settings_are_refused(model, options, message):
@@ -341,7 +329,7 @@ def test_a_right_model_passes_and_is_left_as_it_was(model, backend, datasets):
 def test_datasets_of_many_sizes_show_rate_taken_for_scale(backend, rate, status):
     made = sbc.generate_datasets(sbc.FunctionGenerator(simulate_regression, rate=rate), 80, seed=1)
     assert run_compiled(made, backend).check(0.001).status == status
-    assert len(backend._samplers) == 1
+    assert len(backend._compiled.samplers) == 1
     assert fit(backend, made.generated[0]).unused_data == "note"
 
 
@@ -472,15 +460,15 @@ def discrete(on=0.3):
 
 @pytest.mark.slow
 def test_step_methods_sample_discrete_variables_and_keep_no_state():
-    backend = PyMCBackend(discrete(), draws=200, tune=120, chains=1)
+    backend = PyMCBackend(discrete(), draws=1200, tune=120, chains=1)
     first = fit(backend, {"y": [3, 4]})
     assert first.draws["k"].dtype.kind == "i"
     assert first.draws.sample_stats["diverging"].dtype == bool
-    made = sbc.generate_datasets(PyMCGenerator(discrete()), 40, seed=1)
-    run_compiled(made, backend, thin_ranks=20).assert_calibrated(0.001)
+    made = sbc.generate_datasets(PyMCGenerator(discrete()), 30, seed=1)
+    run_compiled(made, backend, thin_ranks=40).assert_calibrated(0.001)
     assert fit(backend, {"y": [3, 4]}).draws == first.draws
-    made = sbc.generate_datasets(PyMCGenerator(discrete(on=0.99)), 40, seed=1)
-    assert run_compiled(made, backend, thin_ranks=20).check(0.001).status == "fail"
+    made = sbc.generate_datasets(PyMCGenerator(discrete(on=0.99)), 20, seed=1)
+    assert run_compiled(made, backend, thin_ranks=40).check(0.001).status == "fail"
 
 
 @pytest.mark.slow
