@@ -13,6 +13,7 @@ from benchmarks.harness import Row
 
 SETTINGS = {"draws": 500, "tune": 500, "chains": 2}
 SIMUK_SIMS = 30
+LOOP_SIMS = 10
 
 
 def eight_schools(pm):
@@ -30,6 +31,51 @@ def glm(pm):
 def hierarchical(pm):
     effects = pm.Normal("mu") + pm.HalfNormal("tau") * pm.Normal("z", shape=198)
     pm.Normal("y", effects[np.arange(594) % 198], 2, observed=pm.Data("y_data", np.zeros(594)))
+
+
+def simulate_series(rng):
+    rho, sigma = rng.uniform(-1, 1), rng.lognormal(0, 0.5)
+    y = [rng.normal()]
+    for _ in range(50):
+        y.append(rng.normal(rho * y[-1], sigma))
+    return {"variables": {"rho": rho, "sigma": sigma}, "generated": {"y": np.array(y)}}
+
+
+def lagged_model(generated):
+    import pymc as pm
+
+    y = generated["y"]
+    with pm.Model() as model:
+        mean = pm.Uniform("rho", -1, 1) * y[:-1]
+        pm.Normal("y", mean, pm.LogNormal("sigma", 0, 0.5), observed=y[1:])
+    return model
+
+
+def function_with_sbcframe(build_model, n_sims):
+    import sbcframe as sbc
+    from sbcframe_backends.pymc import PyMCBackend
+
+    datasets = sbc.generate_datasets(sbc.FunctionGenerator(simulate_series), n_sims, seed=1)
+    backend = PyMCBackend(build_model, **SETTINGS)
+    results = sbc.compute_sbc(datasets, backend, dquants=backend.log_lik(), progress=False)
+    assert not results.errors
+    results.check()
+
+
+def function_with_pm_sample(build_model, n_sims):
+    """Only the fits. The first fills the compile cache, and is left out of the printed time."""
+    import pymc as pm
+
+    rng, quiet = (
+        np.random.default_rng(1),
+        {"progressbar": False, "compute_convergence_checks": False},
+    )
+    for n in 1, n_sims:
+        started = time.perf_counter()
+        for _ in range(n):
+            model = build_model(simulate_series(rng)["generated"])
+            pm.sample(model=model, random_seed=rng, **quiet, **SETTINGS)
+    print(time.perf_counter() - started)
 
 
 def with_sbcframe(model, n_sims):
@@ -100,12 +146,24 @@ def rows():
             in_fresh_process(with_nutpie, build, 200)[0],
             note="the loop only fits",
         )
+    total, output = in_fresh_process(function_with_pm_sample, lagged_model, LOOP_SIMS)
+    yield Row(
+        "PyMC model with lags, built from each dataset, 1,000 simulations, with start-up",
+        in_fresh_process(function_with_sbcframe, lagged_model, 1000)[0],
+        "loop over pm.sample",
+        total + float(output.split()[-1]) * (999 / LOOP_SIMS - 1),
+        target=10,
+        note=f"the loop only fits, and is scaled from {LOOP_SIMS}",
+    )
 
 
 if __name__ == "__main__":
     import pymc
 
     tool, build, n_sims = sys.argv[1:]
-    with pymc.Model() as built:
-        globals()[build](pymc)
+    if tool.startswith("function_"):
+        built = globals()[build]
+    else:
+        with pymc.Model() as built:
+            globals()[build](pymc)
     globals()[tool](built, int(n_sims))
