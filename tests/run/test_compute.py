@@ -79,7 +79,7 @@ def test_a_run_in_which_every_fit_raises_stops_with_the_first_traceback():
         raise KeyError(f"problem {generated['i']}")
 
     with pytest.raises(sbc.FitError, match=r"(?s)in broken.*KeyError: 'problem 0'"):
-        sbc.compute_sbc(models.numbered(500), sbc.FunctionBackend(broken))
+        sbc.compute_sbc(models.numbered(500), sbc.FunctionBackend(broken), n_jobs=1)
     assert len(calls) == 10
 
 
