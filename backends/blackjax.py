@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 import sbcframe as sbc
 
-from .common import needs_extra, require_function, with_whole_numbers
+from .common import LogLikelihood, needs_extra, require_function, with_whole_numbers
 
 with needs_extra("blackjax"):
     import blackjax
@@ -21,6 +22,7 @@ with needs_extra("blackjax"):
 from .jax_common.backend import JaxBackend, JaxFit
 from .jax_common.compiled import Compiled, as_key, draw_seed
 from .jax_common.data import cast
+from .jax_common.density import DrawwiseDensity
 
 __all__ = ["BlackJAXBackend", "JaxFit"]
 
@@ -32,6 +34,7 @@ _ARVIZ_NAMES = {
     "num_integration_steps": "n_steps",
     "acceptance_rate": "acceptance_rate",
 }
+_VARIATIONAL = (type(blackjax.pathfinder), type(blackjax.meanfield_vi))
 _COUNTS = {"num_integration_steps": 1, "max_num_doublings": 1}
 _DEFAULT_MAX_DOUBLINGS = 10
 
@@ -115,6 +118,39 @@ class BlackJAXBackend(JaxBackend):
             self._densities[structure] = Compiled(function)
         return self._densities[structure].log_density(generated, shapes, self.jax_settings)
 
+    def log_lik(
+        self, to_position: Callable[[Any, Any], Any] | None = None
+    ) -> sbc.DerivedQuantities:
+        """Return the quantity ``log_lik``, for datasets from a simulator of your own.
+
+        It is `logdensity`, so it includes the prior, which the backend cannot tell apart.
+
+        Parameters
+        ----------
+        to_position : callable, optional
+            ``to_position(variables, generated)`` undoes `to_variables` for one draw, in JAX. It
+            is needed if the backend has `to_variables`.
+
+        Returns
+        -------
+        DerivedQuantities
+        """
+        if to_position is not None:
+            require_function("to_position", to_position)
+        elif self.to_variables:
+            raise sbc.InputError(
+                "logdensity takes a position, but the true values are variables. Pass the inverse "
+                "of to_variables: backend.log_lik(lambda variables, generated: {...})."
+            )
+        return LogLikelihood(_DensityOfDraws(self.logdensity, to_position))
+
+    def diagnostics(self, fit: JaxFit, *, output: str, warnings: str) -> dict[str, Any]:
+        rate = {
+            name: fit.sample_stats[name] for name in fit.sample_stats if name == "acceptance_rate"
+        }
+        means = {f"mean_{name}": float(a.mean()) for name, a in (rate | fit.kernel_info).items()}
+        return super().diagnostics(fit, output=output, warnings=warnings) | means
+
     def hash_for_cache(self) -> Any:
         return super().hash_for_cache() | {"BlackJAX": blackjax.__version__}
 
@@ -123,6 +159,12 @@ class BlackJAXBackend(JaxBackend):
         return {}
 
     def _check_options(self) -> None:
+        if self.algorithm is blackjax.multipathfinder or isinstance(self.algorithm, _VARIATIONAL):
+            raise sbc.InputError(
+                "algorithm must be an MCMC algorithm, such as blackjax.nuts, not Pathfinder or "
+                "another approximation. Run that in a function of your own that returns its "
+                "draws, with FunctionBackend(function, iid_draws=True)."
+            )
         tuned = {"step_size": 1.0, "inverse_mass_matrix": 1.0} if self.adapt else {}
         try:
             jax.eval_shape(lambda: self._new_sampler(jnp.sum, tuned, np.zeros(1)) and None)
@@ -168,13 +210,19 @@ class BlackJAXBackend(JaxBackend):
 
         def step(state: Any, key: Any) -> tuple[Any, Any]:
             state, info = sampler.step(key, state)
-            return state, (state.position, {"lp": state.logdensity, **self._statistics(info)})
+            statistics = {"lp": state.logdensity, **self._statistics(info)}
+            return state, (state.position, statistics, _other_scalars(info))
 
         keys = jax.random.split(key, n_dropped + self.num_samples)
         _, history = jax.lax.scan(step, sampler.init(start), keys)
-        positions, statistics = jax.tree.map(lambda array: array[n_dropped:], history)
+        positions, statistics, info = jax.tree.map(lambda array: array[n_dropped:], history)
         samples = jax.vmap(lambda position: self._variables(position, data))(positions)
-        return {"samples": samples, "sample_stats": statistics, "positions": positions}
+        return {
+            "samples": samples,
+            "sample_stats": statistics,
+            "positions": positions,
+            "kernel_info": info,
+        }
 
     def _new_sampler(self, logdensity: Any, tuned: dict[str, Any], position: Any) -> Any:
         options = self.options | tuned
@@ -200,6 +248,33 @@ class BlackJAXBackend(JaxBackend):
                 "Make the position a dict, or return one from to_variables."
             )
         return {name: jnp.asarray(value) for name, value in variables.items()}
+
+
+class _DensityOfDraws(DrawwiseDensity):
+    """The user's log density, at the position of each draw."""
+
+    def __init__(self, logdensity: Any, to_position: Any) -> None:
+        self.logdensity, self.to_position = logdensity, to_position
+
+    def traced(self, variables: dict[str, Any], data: Any) -> Any:
+        def of_draw(draw: dict[str, Any]) -> Any:
+            return self.logdensity(self.to_position(draw, data) if self.to_position else draw, data)
+
+        try:
+            return jax.lax.map(of_draw, variables)
+        except KeyError as error:
+            error.add_note(f"log_lik has the variables in both truth and fit: {list(variables)}.")
+            raise
+
+
+def _other_scalars(info: Any) -> dict[str, Any]:
+    """Return the numbers and flags in a kernel's info that have no name in ArviZ."""
+    fields = info._asdict() if hasattr(info, "_asdict") else getattr(info, "__dict__", info)
+    return {
+        name: value
+        for name, value in (fields.items() if isinstance(fields, Mapping) else ())
+        if name not in _ARVIZ_NAMES and isinstance(value, jax.Array | Real) and not jnp.ndim(value)
+    }
 
 
 def _at_points(logdensity: Any, structure: Any, names: list[str], points: Any, data: Any) -> Any:

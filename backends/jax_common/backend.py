@@ -33,6 +33,9 @@ class JaxFit:
         The draws in the sampler's own, unconstrained space.
     losses : ndarray or None
         The loss at each step of SVI.
+    kernel_info : dict of str to ndarray
+        The scalars that a BlackJAX kernel reports under names that ArviZ lacks, shaped like
+        `sample_stats`.
     """
 
     samples: dict[str, Any]
@@ -41,6 +44,7 @@ class JaxFit:
     sample_stats: dict[str, Any] = field(default_factory=dict)
     positions: Any = None
     losses: Any = None
+    kernel_info: dict[str, Any] = field(default_factory=dict)
 
 
 class JaxBackend(JaxState, sbc.Backend):

@@ -1,3 +1,5 @@
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -135,6 +137,8 @@ def test_divergences_and_depth_hits_are_counted_and_reach_arviz():
         ({"x": 0}, {"algorithm": "hmc"}, "algorithm must be"),
         ({"x": 0}, {"max_tree_depth": 3}, "max_tree_depth"),
         ({"x": 0}, {"num_warmup": 0}, "num_warmup must be"),
+        ({"x": 0}, {"algorithm": blackjax.pathfinder}, "not Pathfinder.*FunctionBackend"),
+        ({"x": 0}, {"algorithm": blackjax.meanfield_vi, "adapt": False}, "an MCMC algorithm"),
         ([{"x": 0}], {"num_chains": 2}, "1 starts, but num_chains is 2"),
     ],
 )
@@ -197,3 +201,38 @@ def test_the_model_density_names_the_parts_of_a_nested_position():
     density = backend.model_density({"centre": 1.0})
     assert density.shapes == {"b": (), "inner.x": (2,)}
     assert density([[10, 1, 3]]) == [8]
+
+
+def test_a_kernel_reports_its_own_info_as_diagnostics():
+    class Info(NamedTuple):
+        n_tries: int
+        is_stuck: bool
+        momentum: Any
+
+    def algorithm(logdensity):
+        mala = blackjax.mala(logdensity, 0.5)
+
+        def step(key, state):
+            return mala.step(key, state)[0], Info(3, state.position["x"] > 1e9, jnp.zeros(2))
+
+        return blackjax.SamplingAlgorithm(mala.init, step)
+
+    backend = BlackJAXBackend(normal, {"x": 0}, algorithm=algorithm, adapt=False)
+    found = backend.diagnostics(fit(backend, {"centre": 0.0}), output="", warnings="")
+    assert {key: found[key] for key in found if key.startswith("mean_")} == {
+        "mean_n_tries": 3,
+        "mean_is_stuck": 0,
+    }
+
+
+def test_log_lik_passes_the_posterior_and_fails_the_prior(datasets):
+    def conjugate(generated, rng, weight):
+        return {"rate": rng.gamma(2 + weight * generated["y"].sum(), 1 / (1 + 2 * weight), 99)}
+
+    with pytest.raises(sbc.InputError, match="inverse of to_variables"):
+        rate_backend().log_lik()
+    log_lik = rate_backend().log_lik(lambda variables, _: {"log_rate": jnp.log(variables["rate"])})
+    for weight in 1, 0:
+        backend = sbc.FunctionBackend(conjugate, iid_draws=True, weight=weight)
+        table = sbc.compute_sbc(datasets, backend, dquants=log_lik, n_jobs=1).check(0.001).table
+        assert table.set_index("variable").ok["log_lik"] == bool(weight)
