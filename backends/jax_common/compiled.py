@@ -4,16 +4,20 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jax.interpreters import partial_eval
 
 import sbcframe as sbc
 
 from ..common import compile_key
 from .data import as_numbers, as_tree, cast, check_cast
 from .state import JaxSettings
+
+T = TypeVar("T")
 
 _PROGRAMS_KEPT = 64
 _RECOMPILES_BEFORE_WARNING = 4
@@ -29,15 +33,30 @@ def as_key(seed: Any) -> Any:
     return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
 
-def depends_on(function: Callable[[Any], Any], source: Any) -> Any:
-    """Tell, for each array that a function returns, whether its argument may affect it."""
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(source)
-    reached = set(map(id, traced.jaxpr.invars))
-    for step in traced.jaxpr.eqns:
-        if not reached.isdisjoint(map(id, step.invars)):
-            reached.update(map(id, step.outvars))
-    flags = [id(result) in reached for result in traced.jaxpr.outvars]
-    return jax.tree.unflatten(jax.tree.structure(shapes), flags)
+def sources_of(
+    function: Callable[[dict[str, Any]], Mapping[Any, Any]], inputs: Mapping[str, Any]
+) -> dict[Any, set[str]]:
+    """For each array that a function returns by name, name the input arrays that may affect it."""
+    results: list[Any] = []
+
+    def flat(*arrays: Any) -> list[Any]:
+        returned = function(dict(zip(inputs, arrays, strict=True)))
+        results.extend(returned)
+        return list(returned.values())
+
+    jaxpr = jax.make_jaxpr(flat)(*inputs.values()).jaxpr
+    sources = {}
+    for name in results:
+        _, used = partial_eval.dce_jaxpr(jaxpr, [other == name for other in results])
+        sources[name] = set(compress(inputs, used))
+    return sources
+
+
+def inspected(function: Callable[[Any], T], generated: Any) -> T:
+    """Trace a function of the data that returns no arrays, and return its result."""
+    results: list[T] = []
+    Compiled(lambda _, data: results.append(function(data))).bind((), generated)
+    return results[-1]
 
 
 class BoundFunction(NamedTuple):

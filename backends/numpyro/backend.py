@@ -7,17 +7,18 @@ from typing import Any
 import jax
 import numpy as np
 import numpyro
+from numpyro import handlers
 from numpyro.infer import NUTS
 from numpyro.infer.mcmc import MCMCKernel
 
 import sbcframe as sbc
 
-from ..common import APPROXIMATION_TYPES, require_function, with_whole_numbers
+from ..common import APPROXIMATION_TYPES, LogLikelihood, require_function, with_whole_numbers
 from ..jax_common.backend import JaxBackend, JaxFit
 from ..jax_common.compiled import BoundFunction, Compiled, as_key
-from .density import describe_joint, log_joint
+from .density import NumPyroLikelihood, describe_joint, log_joint
 from .model import Model, arguments, check_observed
-from .samplers import UNCONSTRAINED_KERNELS, Variational, run_chain
+from .samplers import UNCONSTRAINED_KERNELS, Variational, completed, run_chain
 
 _COUNTS = {"num_steps": 1, "max_tree_depth": 1, "adapt_state_size": 1}
 
@@ -70,6 +71,18 @@ class NumPyroBackend(JaxBackend):
                 raise sbc.InputError("Pass kernel for MCMC or guide for SVI, not both.")
             self.iid_draws, self.diagnostic_types = True, dict(APPROXIMATION_TYPES)
         self._new_method()  # so that bad options raise here, not in a worker
+
+    def log_lik(self) -> sbc.DerivedQuantities:
+        """Return the quantity ``log_lik``, for datasets from a simulator of your own.
+
+        It is the log density of the model's observed sites and factors, with enumerated sites
+        summed out. The true values must hold the other sites that it depends on.
+
+        Returns
+        -------
+        DerivedQuantities
+        """
+        return LogLikelihood(NumPyroLikelihood(self.model, {}, with_factors=True))
 
     def model_density(self, generated: Any) -> sbc.LogDensity | None:
         """Return the joint log density of a dataset and the unconstrained sites.
@@ -145,19 +158,32 @@ class NumPyroBackend(JaxBackend):
     def compiled_fit(self, inputs: Any, generated: Any) -> BoundFunction:
         taken, others = self._split(generated)
         run, ignored = super().compiled_fit((inputs, others), taken)
-        return BoundFunction(lambda seed: run((seed, others)), ignored.union(others))
+
+        def checked(seed: Any) -> Any:
+            arrays = run((seed, others))
+            if not arrays.pop("valid"):
+                raise RuntimeError(
+                    "The probabilities of the enumerated sites are not finite for some draws. "
+                    "Look for impossible data, or first call numpyro.enable_x64()."
+                )
+            return arrays
+
+        return BoundFunction(checked, ignored.union(others))
 
     def traced_fit(self, inputs: Any, data: Any) -> dict[str, Any]:
         seed, others = inputs
-        check_observed(self.model, data, others)
-        method = self._new_method()
+        sites = check_observed(self.model, data, others)
+        method, key = self._new_method(), as_key(seed)
         if isinstance(method, Variational):
-            return method.run(self.model, as_key(seed), data, self.num_samples)
-        chains: dict[str, Any] = jax.lax.map(
-            lambda key: run_chain(method, key, data, self.num_warmup, self.num_samples),
-            jax.random.split(as_key(seed), self.num_chains),
-        )
-        return chains
+            arrays = method.run(self.model, key, data, self.num_samples)
+        else:
+            arrays = jax.lax.map(
+                lambda key: run_chain(method, key, data, self.num_warmup, self.num_samples),
+                jax.random.split(key, self.num_chains),
+            )
+        unused_key = jax.random.fold_in(key, 2**31 - 1)
+        model = handlers.substitute(self.model, arrays.pop("params", {}))
+        return arrays | completed(model, unused_key, data, sites, arrays["samples"])
 
     @cached_property
     def _density(self) -> Compiled:

@@ -1,84 +1,142 @@
 """A NumPyro model's log-likelihood, and its joint log density."""
 
 from collections import OrderedDict
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
 import numpyro
 from numpyro import distributions, handlers
-from numpyro.infer.util import compute_log_probs, initialize_model
+from numpyro.infer.util import initialize_model
 
 import sbcframe as sbc
 
-from ..common import LogLikelihood
-from ..jax_common.compiled import Compiled, depends_on
-from ..jax_common.state import JaxState
+from ..jax_common.compiled import sources_of
+from ..jax_common.density import DrawwiseDensity
+from .discrete import enumerated_sites, summed_log_density
 from .model import (
     Model,
-    Sites,
     check_observed,
-    layers,
+    feasible_sites,
     listed,
-    run_model,
-    site_values,
     unobserved_arguments,
+    without_subsampling,
 )
+from .sites import (
+    Sites,
+    is_factor,
+    is_record,
+    layers,
+    log_prob,
+    site_values,
+    unwrapped_sites,
+)
+from .structure import named_sites
 
 
-class NumPyroLikelihood(JaxState):
-    """The log density of a model's observed sites, with their masks and scales."""
+class NumPyroLikelihood(DrawwiseDensity):
+    """The log density of a model's observed sites, with their masks and scales.
 
-    def __init__(self, model: Model, observed: Mapping[str, str]) -> None:
-        self.model, self.observed = model, dict(observed)
+    `blank` maps sites to the entries of the data that they observe, for a model that gets None in
+    place of those. Factors and sites that observe parameters count only `with_factors`.
+    """
+
+    def __init__(self, model: Model, blank: Mapping[str, str], with_factors: bool) -> None:
+        self.model, self.blank, self.with_factors = model, dict(blank), with_factors
 
     def __call__(self, variables: dict[str, Any], generated: Any) -> Any:
         """Return one value for each draw."""
         data = {
-            "arguments": unobserved_arguments(self.model, self.observed, generated),
-            "observations": {site: generated[name] for site, name in self.observed.items()},
+            "arguments": unobserved_arguments(self.model, self.blank, generated),
+            "others": dict.fromkeys(generated),
+            "observations": {name: generated[name] for name in self.blank.values()},
         }
-        # In float32, unequal draws would tie, and equal ones could differ by rounding.
-        with replace(self.jax_settings, enable_x64=True).applied():
-            try:
-                return self._compiled.bind(variables, data).run(variables)
-            except TypeError as error:
-                error.add_note(
-                    "log_lik runs the model in float64. Remove any fixed float32 from the model, "
-                    "or pass log_lik=False to NumPyroGenerator."
-                )
-                raise
+        return super().__call__(variables, data)
 
     def hash_for_cache(self) -> Any:
-        return super().hash_for_cache() | {"class": LogLikelihood, "NumPyro": numpyro.__version__}
+        return super().hash_for_cache() | {"NumPyro": numpyro.__version__}
 
-    @cached_property
-    def _compiled(self) -> Compiled:
-        return Compiled(self._of_draws)
-
-    def _of_draws(self, variables: dict[str, Any], data: Sites) -> Any:
-        key = jax.random.key(0)
-        sites = run_model(self.model, key, data["arguments"], data["observations"])
-        latent = [name for name in site_values(sites, "latent") if name not in self.observed]
-        missing = [name for name in latent if name not in variables]
+    def traced(self, variables: dict[str, Any], data: Sites) -> Any:
+        model, arguments = without_subsampling(self.model), data["arguments"]
+        if self.with_factors:
+            check_observed(model, arguments, data["others"].keys() - arguments.keys())
+        named = named_sites(feasible_sites(model, arguments), self.blank)
+        observations = {site: data["observations"][name] for site, name in named.items()}
+        model = handlers.condition(model, observations)
+        sites = feasible_sites(model, arguments)
+        latent = site_values(sites, "latent")
+        terms = self._terms(model, arguments, sites)
+        marked = [name for name in latent if sites[name]["infer"].get("enumerate") == "parallel"]
+        discrete = enumerated_sites(sites, variables.keys() - set(marked))
+        summed = [name for name in discrete if sites[name]["fn"].has_enumerate_support]
+        missing = [name for name in latent if name not in variables and name not in summed]
         # Deterministic sites can stand in for what a fit in another parameterisation lacks.
-        known = {name: variables[name] for name in variables if missing or name in latent}
-
-        def of_draw(key: Any, draw: dict[str, Any]) -> Any:
-            seeded, values = handlers.seed(self.model, key), draw | data["observations"]
-            log_probs, _ = compute_log_probs(seeded, (), data["arguments"], values)
-            return sum(log_probs[site] for site in self.observed)
-
+        known = {
+            name: variables[name]
+            for name in site_values(sites, "latent", *(["deterministic"] if missing else []))
+            if name in variables and name not in summed
+        }
         first = {name: draws[0] for name, draws in known.items()}
-        if missing and depends_on(lambda key: of_draw(key, first), key):
+
+        def densities(values: Sites, names: Collection[str]) -> dict[str, Any]:
+            run = feasible_sites(model, arguments, values)
+            return {name: log_prob(run[name]) for name in names}
+
+        unknown = {name: latent[name] for name in [*missing, *summed]}
+        parents = sources_of(lambda at: densities(first | at, [*terms, *latent]), unknown)
+        sums = any(not parents[name].isdisjoint(summed) for name in terms)
+        weighing = [name for name in latent if sums and not parents[name].isdisjoint(summed)]
+        needed = set().union(*(parents[name] for name in [*terms, *weighing]))
+        if lacking := [name for name in missing if name in needed]:
             raise sbc.InputError(
-                f"log_lik needs the sites {listed(missing)}, which the fit lacks. Return them "
-                "from the backend, or pass log_lik=False to NumPyroGenerator."
+                f"log_lik needs the sites {listed(lacking)}, which the fit or the true values "
+                "lack. Return them from both, or pass log_lik=False to NumPyroGenerator."
             )
+
+        def of_draw(draw: dict[str, Any]) -> Any:
+            if not sums:
+                return sum(densities(draw, terms).values())
+            values = {name: latent[name] for name in missing} | draw
+            return _marginal(model, arguments, sites, values, terms, weighing)
+
         # Unlike vmap, a loop treats every draw alike and holds only one draw's temporaries.
-        return jax.lax.map(lambda draw: of_draw(key, draw), known)
+        n_draws = len(next(iter(variables.values())))
+        return jax.lax.scan(lambda _, draw: (None, of_draw(draw)), None, known, n_draws)[1]
+
+    def _terms(self, model: Model, arguments: Sites, sites: Sites) -> list[str]:
+        """Name the sites whose densities make up the likelihood."""
+        angles = unwrapped_sites(sites).values()
+        observed = site_values(sites, "observed")
+        terms = [name for name in observed if name not in angles and not is_record(sites[name])]
+        if self.with_factors:
+            return terms
+        parents = sources_of(
+            lambda at: site_values(feasible_sites(model, arguments, at), "observed"),
+            site_values(sites, "latent"),
+        )
+        return [name for name in terms if not (parents[name] or is_factor(sites[name]))]
+
+
+def _marginal(
+    model: Model, data: Sites, sites: Sites, values: Sites, terms: list[str], priors: list[str]
+) -> Any:
+    """Return the log density of `terms` given `values`, with the other latent sites summed out.
+
+    `priors` names the latent sites whose densities depend on those.
+    """
+    conditioned = handlers.condition(handlers.substitute(model, dict(values)), dict(values))
+
+    def joint(counted: Collection[str]) -> Any:
+        left_out = site_values(sites, "latent", "observed").keys() - set(counted)
+
+        def mask(site: dict[str, Any]) -> None:
+            if site["type"] == "sample" and site["name"] in left_out:
+                site["fn"] = site["fn"].mask(False)
+
+        masked = handlers.substitute(handlers.seed(conditioned, 0), None, mask)
+        return summed_log_density(masked, data, sites)
+
+    return joint([*terms, *priors]) - joint(priors)
 
 
 def log_joint(model: Model, points: Sites, data: Sites) -> Any:

@@ -1,19 +1,23 @@
 """Calling a NumPyro model, and checking that the data reach its sites."""
 
 import inspect
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 import jax
-from numpyro import distributions, handlers
+import jax.numpy as jnp
+from numpyro import handlers
 from numpyro.infer import init_to_feasible
 
 import sbcframe as sbc
 
+from .sites import Sites, is_flat, site_values
+
 Model = Callable[..., Any]
-Sites = Mapping[str, Any]
+
+NO_SAMPLER = "sbcframe_no_sampler"
+BY_HAND = "write a short simulator with FunctionGenerator, and rank the backend's log_lik()."
 
 
 def arguments(model: Model, data: Any) -> dict[str, Any]:
@@ -39,40 +43,52 @@ def unobserved_arguments(model: Model, observed: Mapping[str, str], data: Any) -
     return arguments(model, fixed | blanks)
 
 
-def run_model(model: Model, key: Any, data: Sites, values: Sites | None = None) -> Sites:
-    """Run the model with some sites set to `values`, and return all its sites."""
+def run_model(
+    model: Model,
+    key: Any,
+    data: Sites,
+    values: Sites | None = None,
+    draw: Callable[[dict[str, Any]], Any] | None = None,
+) -> Sites:
+    """Run the model with some sites set to `values`, and return all its sites.
+
+    `draw` sees each site, inside a scan too, and may return a value for it.
+    """
     seeded = handlers.substitute(handlers.seed(model, key), data=dict(values or {}))
+    if draw:
+        seeded = handlers.substitute(seeded, substitute_fn=draw)
     sites: Sites = handlers.trace(seeded).get_trace(**data)
     return sites
 
 
-def site_values(sites: Sites, *kinds: str) -> dict[str, Any]:
-    """Return the values of the "latent", "observed" or "deterministic" sites, in their order."""
-    return OrderedDict(
-        (name, site["value"]) for name, site in sites.items() if _kind(site) in kinds
-    )
+def feasible_sites(model: Model, data: Sites, values: Sites | None = None) -> Sites:
+    """Like `run_model`, also where a prior cannot be sampled. The latent values are arbitrary."""
+    return run_model(model, jax.random.key(0), data, values, draw_or_feasible)
 
 
-def _kind(site: Sites) -> str:
-    if site["type"] != "sample":
-        return str(site["type"])
-    return "observed" if site["is_observed"] else "latent"
+def draw_or_feasible(site: dict[str, Any]) -> Any:
+    """Draw a site that has no value. If it has no sampler, mark it and return a feasible value."""
+    if site["type"] != "sample" or site["value"] is not None:
+        return None
+    try:
+        return site["fn"](**site["kwargs"])
+    except NotImplementedError:
+        site["infer"] = site["infer"] | {NO_SAMPLER: True}
+        shape = site["fn"].shape(site["kwargs"]["sample_shape"])
+        return site["fn"].support.feasible_like(jnp.zeros(shape))
 
 
-def is_flat(distribution: Any) -> bool:
-    """Tell whether a distribution is, or wraps, ``ImproperUniform`` or ``mask(False)``."""
-    return any(
-        isinstance(layer, distributions.ImproperUniform)
-        or (isinstance(layer, distributions.MaskedDistribution) and layer._mask is False)
-        for layer in layers(distribution)
-    )
+def without_subsampling(model: Model) -> Model:
+    """Return the model with every plate at its full size."""
 
+    def whole(site: dict[str, Any]) -> Any:
+        if site["type"] != "plate" or site["value"] is not None:
+            return None
+        site["args"] = (site["args"][0], None)
+        return jnp.arange(site["args"][0])
 
-def layers(distribution: Any) -> Iterator[Any]:
-    """Yield a distribution, and those that it wraps."""
-    while distribution is not None:
-        yield distribution
-        distribution = getattr(distribution, "base_dist", None)
+    wrapped: Model = handlers.substitute(model, None, whole)
+    return wrapped
 
 
 def listed(names: Collection[Any]) -> str:
@@ -93,7 +109,8 @@ def check_observed(model: Model, data: Sites, others: Collection[str]) -> Sites:
     )
     sites: Sites = handlers.trace(feasible).get_trace(**data)
     for name in site_values(sites, "latent"):
-        if name in given:
+        # Imputing a discrete predictor enumerates a flat site, which a factor ties to the data.
+        if name in given and not (name in data and _is_flat_discrete(sites[name])):
             raise sbc.InputError(
                 f"The dataset has an entry {name!r}, but the model samples the site {name!r} "
                 "instead of observing it. Pass an argument of the model as obs=, and give the "
@@ -113,6 +130,10 @@ def check_observed(model: Model, data: Sites, others: Collection[str]) -> Sites:
             f"obs= to the site that the data belong to, one of: {listed(sites)}."
         )
     return sites
+
+
+def _is_flat_discrete(site: Sites) -> bool:
+    return is_flat(site["fn"]) and site["fn"].has_enumerate_support
 
 
 def _site_observing(model: Model, data: Sites, argument: str) -> str | None:

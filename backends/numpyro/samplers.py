@@ -1,5 +1,6 @@
 """NumPyro's MCMC and SVI as pure functions of a key and the data, for JAX to trace."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,9 @@ from numpyro.optim import Adam
 
 import sbcframe as sbc
 
-from .model import Model, Sites, run_model, site_values
+from .discrete import draw_enumerated, enumerated_sites
+from .model import Model, run_model
+from .sites import Sites, blanked, imputed_sites, site_values
 
 # Gibbs kernels keep some sites constrained.
 UNCONSTRAINED_KERNELS = (HMC, BarkerMH, SA)
@@ -43,6 +46,31 @@ def run_chain(
         "sample_stats": statistics,
         "positions": positions if isinstance(kernel, UNCONSTRAINED_KERNELS) else None,
     }
+
+
+def completed(model: Model, key: Any, data: Sites, sites: Sites, samples: Sites) -> dict[str, Any]:
+    """Add draws of the enumerated sites, and blank the elements that ``obs_mask`` leaves flat.
+
+    `sites` are those of any run of the model. Return the ``samples``, and whether all the
+    enumerated sites could be drawn, as ``valid``.
+    """
+    enumerated, imputed = enumerated_sites(sites, samples), imputed_sites(sites)
+    if not (enumerated or imputed):
+        return {"samples": samples, "valid": True}
+    known = {name: samples[name] for name in site_values(sites, "latent") if name in samples}
+    chains, draws = next(iter(samples.values())).shape[:2]
+
+    def complete(inputs: tuple[Any, dict[str, Any]]) -> tuple[Sites, Any]:
+        key, values = inputs
+        drawn, valid = draw_enumerated(model, key, data, values) if enumerated else ({}, True)
+        run = run_model(model, key, data, {**values, **drawn})
+        values = site_values(run, "latent", "deterministic")
+        return values | {name: blanked(run[name]["fn"], values[name]) for name in imputed}, valid
+
+    flat = jax.tree.map(lambda array: array.reshape(chains * draws, *array.shape[2:]), known)
+    found, valid = jax.lax.map(complete, (jax.random.split(key, chains * draws), flat))
+    found = jax.tree.map(lambda array: array.reshape(chains, draws, *array.shape[1:]), found)
+    return {"samples": found, "valid": valid.all()}
 
 
 def _statistics(kernel: MCMCKernel, state: Any) -> dict[str, Any]:
@@ -81,7 +109,7 @@ class Variational:
             )
 
     def run(self, model: Model, key: Any, data: Sites, num_samples: int) -> dict[str, Any]:
-        """Optimise, draw from the approximation, and return the arrays of the fit."""
+        """Optimise, draw from the approximation, and return the fit's arrays and ``params``."""
         maker = getattr(self.guide, "func", self.guide)
         automatic = isinstance(maker, type) and issubclass(maker, AutoGuide)
         guide: Any = self.guide(model) if automatic else self.guide
@@ -98,8 +126,10 @@ class Variational:
             else:
                 latent = site_values(run_model(guide, guide_key, data, result.params), "latent")
             sites = run_model(model, model_key, data, result.params | latent)
-            return site_values(sites, "latent", "deterministic")
+            summed = enumerated_sites(sites, latent)
+            values = site_values(sites, "latent", "deterministic")
+            return OrderedDict((name, values[name]) for name in values if name not in summed)
 
         draws = jax.vmap(draw)(jax.random.split(draw_key, num_samples))
         samples = {name: jnp.expand_dims(array, 0) for name, array in draws.items()}
-        return {"samples": samples, "losses": result.losses}
+        return {"samples": samples, "losses": result.losses, "params": result.params}

@@ -335,14 +335,14 @@ class TestGenerator:
         assert (values == values[0]).all()
         assert not jax.config.jax_enable_x64
 
-    def test_log_lik_explains_a_clash_with_a_fixed_float32(self):
+    def test_log_lik_takes_a_model_with_a_fixed_float32(self):
         def model(y=None):
             mu = numpyro.sample("mu", dist.Normal())
             mean = jax.lax.fori_loop(0, 2, lambda _, total: total + mu, jnp.float32(0))
             numpyro.sample("y", dist.Normal(mean), obs=y)
 
-        with pytest.raises(TypeError, match="log_lik=False"):
-            log_lik(NumPyroGenerator(model, ["y"]), {"mu": np.zeros(2)}, {"y": 0.0})
+        values = log_lik(NumPyroGenerator(model, ["y"]), {"mu": np.array([0.0, 1.0])}, {"y": 0.0})
+        np.testing.assert_allclose(values, stats.norm([0, 2]).logpdf(0), rtol=1e-6)
 
     def test_log_lik_of_a_fit_in_another_parameterisation(self):
         def centred(y=None):
@@ -361,10 +361,8 @@ class TestGenerator:
         ("model", "observed", "data", "message"),
         [
             (location, [], {}, "observed is empty"),
-            (location, ["y"], {"y": np.zeros(3)}, "leave it out of data"),
             (counts, ["y"], {"exposure": 1.0}, 'are: rate, obs.*{"site": "y"}'),
             (counts, {"obs": "y"}, {}, "missing a required argument: 'exposure'"),
-            (lambda y: (location(y), numpyro.factor("soft", 1.0)), ["y"], {}, "soft are factors"),
             (observing(jnp.log), ["y"], {}, "sites y changes.*obs= as it is"),
             (observing(lambda y: y[1:]), ["y"], {}, "sites y changes"),
             (observing(np.exp), ["y"], {}, "sites y changes"),
