@@ -12,7 +12,7 @@ import sbcframe as sbc
 
 from ..jax_common.compiled import as_key
 from .model import BY_HAND, Model, draw_or_feasible, run_model
-from .sites import Sites, blanked, log_prob, mask_of, site_values
+from .sites import Sites, blanked, log_prob, mask_of, saturated, site_values
 from .structure import ModelStructure
 
 
@@ -86,7 +86,8 @@ def _propose(site: dict[str, Any], step: Any) -> None:
     batch_shape = shape[: max(len(shape) - distribution.event_dim, 0)]
     expanded = distribution.expand(jnp.broadcast_shapes(distribution.batch_shape, batch_shape))
     try:
-        site["args"] = (expanded.sample(jax.random.fold_in(numpyro.prng_key(), step)),)
+        key = jax.random.fold_in(numpyro.prng_key(), step)
+        site["args"] = (saturated(expanded, expanded.sample(key)),)
     except NotImplementedError:
         pass  # an error only if the site observes data
     except Exception as error:

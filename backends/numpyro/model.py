@@ -12,7 +12,7 @@ from numpyro.infer import init_to_feasible
 
 import sbcframe as sbc
 
-from .sites import Sites, is_flat, site_values
+from .sites import Sites, is_flat, saturated, site_values
 
 Model = Callable[..., Any]
 
@@ -71,7 +71,7 @@ def draw_or_feasible(site: dict[str, Any]) -> Any:
     if site["type"] != "sample" or site["value"] is not None:
         return None
     try:
-        return site["fn"](**site["kwargs"])
+        return saturated(site["fn"], site["fn"](**site["kwargs"]))
     except NotImplementedError:
         site["infer"] = site["infer"] | {NO_SAMPLER: True}
         shape = site["fn"].shape(site["kwargs"]["sample_shape"])

@@ -9,6 +9,8 @@ from numpyro import distributions
 
 Sites = Mapping[str, Any]
 
+_LARGEST_RATE = 1e30  # JAX's sampler works in float32
+_POISSON = (distributions.Poisson, distributions.GammaPoisson)
 _SAME_VALUES = (
     distributions.ExpandedDistribution,
     distributions.Independent,
@@ -60,6 +62,17 @@ def blanked(distribution: Any, value: Any) -> Any:
         return value
     constant = distribution.support.feasible_like(value)
     return jnp.where(mask, value, jnp.asarray(constant, jnp.result_type(value)))
+
+
+def saturated(distribution: Any, draw: Any) -> Any:
+    """Return a draw with the largest integer, which marks overflow, where its rate is not finite.
+
+    JAX draws -1 or 0 there, depending on its version.
+    """
+    for layer in layers(distribution):
+        if isinstance(layer, _POISSON) and jnp.issubdtype(draw.dtype, jnp.integer):
+            return jnp.where(layer.mean < _LARGEST_RATE, draw, jnp.iinfo(draw.dtype).max)
+    return draw
 
 
 def is_discrete(site: Sites) -> bool:
