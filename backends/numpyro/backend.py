@@ -183,7 +183,7 @@ class NumPyroBackend(JaxBackend):
             )
         unused_key = jax.random.fold_in(key, 2**31 - 1)
         model = handlers.substitute(self.model, arrays.pop("params", {}))
-        return arrays | completed(model, unused_key, data, sites, arrays["samples"])
+        return arrays | completed(model, unused_key, data, sites, arrays)
 
     @cached_property
     def _density(self) -> Compiled:

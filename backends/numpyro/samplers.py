@@ -8,10 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro import handlers
 from numpyro.infer import HMC, NUTS, SA, SVI, BarkerMH, Trace_ELBO
 from numpyro.infer.autoguide import AutoGuide
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.mcmc import MCMCKernel
+from numpyro.infer.util import constrain_fn
 from numpyro.optim import Adam
 
 import sbcframe as sbc
@@ -48,20 +50,24 @@ def run_chain(
     }
 
 
-def completed(model: Model, key: Any, data: Sites, sites: Sites, samples: Sites) -> dict[str, Any]:
+def completed(model: Model, key: Any, data: Sites, sites: Sites, fit: Sites) -> dict[str, Any]:
     """Add draws of the enumerated sites, and blank the elements that ``obs_mask`` leaves flat.
 
     `sites` are those of any run of the model. Return the ``samples``, and whether all the
     enumerated sites could be drawn, as ``valid``.
     """
+    samples, positions = fit["samples"], fit.get("positions")
     enumerated, imputed = enumerated_sites(sites, samples), imputed_sites(sites)
     if not (enumerated or imputed):
         return {"samples": samples, "valid": True}
-    known = {name: samples[name] for name in site_values(sites, "latent") if name in samples}
+    latent = site_values(sites, "latent")
+    known = positions or {name: samples[name] for name in latent if name in samples}
     chains, draws = next(iter(samples.values())).shape[:2]
 
     def complete(inputs: tuple[Any, dict[str, Any]]) -> tuple[Sites, Any]:
         key, values = inputs
+        if positions:  # NumPyro's own draws can lack the first step of an enumerated scan
+            values = constrain_fn(handlers.seed(model, 0), (), dict(data), values)
         drawn, valid = draw_enumerated(model, key, data, values) if enumerated else ({}, True)
         run = run_model(model, key, data, {**values, **drawn})
         values = site_values(run, "latent", "deterministic")

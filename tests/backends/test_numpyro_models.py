@@ -309,6 +309,20 @@ class TestEnumeration:
         assert valid.all()
         assert np.abs(counts / n - exact).sum() / 2 < 0.05
 
+    def test_a_continuous_site_in_an_enumerated_scan_keeps_every_step(self):
+        def model(y):
+            def step(last, now):
+                shift = numpyro.deterministic("twice", 2 * sample("shift", dist.Normal()))
+                z = sample("z", dist.Bernoulli(0.2 + 0.6 * last), infer={"enumerate": "parallel"})
+                sample("obs", dist.Normal(z + shift), obs=now)
+                return z, None
+
+            scan(step, 0, y)
+
+        traced_fit = NumPyroBackend(model, **SHORT).traced_fit
+        samples = jax.eval_shape(traced_fit, (np.zeros(2, np.uint32), {}), {"y": REAL})["samples"]
+        assert {draws.shape for draws in samples.values()} == {(1, 500, 6)}
+
     @pytest.mark.slow
     def test_a_mixture_passes_and_another_weight_fails(self):
         def other_weight(site):
