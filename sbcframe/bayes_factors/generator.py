@@ -85,6 +85,10 @@ class MixtureGenerator(Generator):
             "problem": made.problem,
         }
 
+    def note(self) -> str:
+        notes = (generator.note() for generator in self.generators)
+        return " ".join(f"Model {k}: {note}" for k, note in enumerate(notes) if note)
+
     def _simulate(self, k: int, rng: np.random.Generator) -> Example:
         made = self.generators[k].simulate(rng)
         if not isinstance(made, Mapping) or not {"variables", "generated"} <= made.keys():

@@ -65,5 +65,5 @@ class RejectionGenerator(Generator):
     def note(self) -> str:
         return (
             f"A rule on the data accepted {self.acceptance_rate:.1%} of {self.n_tried:,} "
-            "simulated datasets. The check says nothing about the others."
-        )
+            f"simulated datasets. The check says nothing about the others. {self.generator.note()}"
+        ).rstrip()

@@ -20,6 +20,17 @@ def test_a_rule_on_the_data_keeps_the_check_valid_and_reports_its_rate():
     np.testing.assert_array_equal(later.variables["mu"], data.variables["mu"][997:])
 
 
+def test_a_generator_keeps_its_note_inside_another():
+    class Noted(sbc.FunctionGenerator):
+        def note(self):
+            return "Drawn by MCMC."
+
+    inner = sbc.RejectionGenerator(Noted(models.simulate), lambda generated: True)
+    (note,) = sbc.generate_datasets(sbc.MixtureGenerator([BASE, inner]), 20, seed=1).notes
+    assert note.startswith("Model 1: A rule on the data")
+    assert note.endswith("others. Drawn by MCMC.")
+
+
 def test_tries_are_bounded():
     generator = sbc.RejectionGenerator(BASE, lambda generated: False, max_tries=7)
     with pytest.raises(sbc.InputError, match="rejected 7 datasets in a row"):
