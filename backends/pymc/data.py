@@ -94,7 +94,7 @@ class ModelData:
                 raise sbc.InputError(f"The dataset's {name!r} must list labels from {list(codes)}.")
             return [codes[label] for label in labels]
         if name in self._missing:
-            values = np.ma.filled(np.ma.asarray(entry, float), np.nan)
+            values: Any = np.ma.filled(np.ma.asarray(entry, float), np.nan)
             if not np.array_equal(np.isnan(values), self._missing[name]):
                 raise sbc.InputError(
                     f"The dataset's {name!r} must have NaN just where the model's data had. To "

@@ -39,7 +39,8 @@ def encode_array(array: Any) -> bytes | None:
 @lru_cache(maxsize=1024)
 def _array_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes | None, bool]:
     # Records and long doubles have padding; objects and variable-width strings are pointers.
-    if dtype.names is not None or dtype.hasobject or dtype.char in "gGT":
+    is_long = dtype.char in "gG" and np.finfo(dtype).bits > 64  # on Windows they are doubles
+    if dtype.names is not None or dtype.hasobject or dtype.char == "T" or is_long:
         return None, False
     name = dtype.name if dtype.isbuiltin == 2 else dtype.str[1:]  # 2: such as bfloat16
     return f"a{name}({','.join(map(str, shape))})".encode(), dtype.str[0] == ">"
