@@ -159,7 +159,8 @@ class BlackJAXBackend(JaxBackend):
         return {}
 
     def _check_options(self) -> None:
-        if self.algorithm is blackjax.multipathfinder or isinstance(self.algorithm, _VARIATIONAL):
+        is_pathfinder = self.algorithm is getattr(blackjax, "multipathfinder", _VARIATIONAL)
+        if is_pathfinder or isinstance(self.algorithm, _VARIATIONAL):
             raise sbc.InputError(
                 "algorithm must be an MCMC algorithm, such as blackjax.nuts, not Pathfinder or "
                 "another approximation. Run that in a function of your own that returns its "
