@@ -9,13 +9,14 @@ import os
 import re
 import threading
 import time
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from sbcframe.executor import worker
 from sbcframe.executor.pickling import PackedStage
-from sbcframe.executor.watchdog import kill_group
+from sbcframe.executor.watchdog import kill_family
 
 # Nothing tells the machines of a cluster that a run is over, so an unused lane closes itself.
 _IDLE_SECONDS = 60
@@ -127,7 +128,12 @@ class _Lane:
             _lanes.remove(self)
         if self.idle:
             self.idle.cancel()
-        # In this order, because on Windows loky can hang if it is woken while its worker dies.
-        self._executor.shutdown(kill_workers=True)
         if self._started.done() and not self._started.exception():
-            kill_group(self._started.result())
+            # loky can hang or raise if it is shut down while its worker dies. The failure of a long
+            # task tells when it has noticed the death.
+            pending = []
+            with suppress(RuntimeError):  # it has already
+                pending.append(self._executor.submit(time.sleep, _IDLE_SECONDS))
+            kill_family(self._started.result())
+            wait(pending, _LEFTOVER_SECONDS)
+        self._executor.shutdown(kill_workers=True)
