@@ -9,14 +9,14 @@ import os
 import re
 import threading
 import time
-from concurrent.futures import BrokenExecutor, wait
-from contextlib import suppress
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
 from dataclasses import dataclass
 from typing import Any
 
 from sbcframe.executor import worker
 from sbcframe.executor.pickling import PackedStage
-from sbcframe.executor.watchdog import kill_family
+from sbcframe.executor.watchdog import kill_group
 
 # Nothing tells the machines of a cluster that a run is over, so an unused lane closes itself.
 _IDLE_SECONDS = 60
@@ -93,25 +93,31 @@ class _Lane:
         self.idle: threading.Timer | None = None
         self.released_at = 0.0
         self._loaded = self._prepared = False
+        self._submitting = threading.Lock()
         self._executor = ProcessPoolExecutor(1, env=stage.environment)
         # Dask's workers are daemons, barred from having children lest those be orphaned. Ours
         # have a watchdog.
         this = multiprocessing.current_process()
         was_daemon, this.daemon = this.daemon, False
         try:
-            self._started = self._executor.submit(worker.start, os.getpid())
+            self._started = self._submit(worker.start, os.getpid())
         finally:
             this.daemon = was_daemon
 
     def run(self, tasks: bytes, timeout: float | None) -> Any:
         if not self._loaded:
             self._started.result()
-            self._executor.submit(worker.load, self.stage.pickled).result()
+            self._submit(worker.load, self.stage.pickled).result()
             self._loaded = True
         if timeout and not self._prepared:
-            self._prepared = self._executor.submit(worker.prepare, tasks).result()
+            self._prepared = self._submit(worker.prepare, tasks).result()
         limit = timeout and min(timeout, threading.TIMEOUT_MAX)
-        return self._executor.submit(worker.run, tasks).result(limit)
+        return self._submit(worker.run, tasks).result(limit)
+
+    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        with self._submitting:
+            self._latest: Future[Any] = self._executor.submit(function, *arguments)
+            return self._latest
 
     def release(self) -> None:
         timer = threading.Timer(_IDLE_SECONDS, lambda: self.close(only_if_idle=timer))
@@ -128,12 +134,10 @@ class _Lane:
             _lanes.remove(self)
         if self.idle:
             self.idle.cancel()
+        with self._submitting:
+            while not (self._latest.running() or self._latest.done()):
+                time.sleep(0.001)  # loky raises if it is shut down with a task still queued
+            # loky must be the one to kill: it waits forever for the rest of a half-sent result.
+            self._executor.shutdown(kill_workers=True)
         if self._started.done() and not self._started.exception():
-            # loky can hang or raise if it is shut down while its worker dies. The failure of a long
-            # task tells when it has noticed the death.
-            pending = []
-            with suppress(RuntimeError):  # it has already
-                pending.append(self._executor.submit(time.sleep, _IDLE_SECONDS))
-            kill_family(self._started.result())
-            wait(pending, _LEFTOVER_SECONDS)
-        self._executor.shutdown(kill_workers=True)
+            kill_group(self._started.result())

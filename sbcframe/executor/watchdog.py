@@ -16,7 +16,14 @@ import psutil
 _POLL_SECONDS = 0.2
 
 
-def kill_family(pid: int, known: Collection[psutil.Process] = ()) -> None:
+def kill_group(pid: int) -> None:
+    """Kill what is left of a worker's process group, orphans included."""
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+def _kill_family(pid: int, known: Collection[psutil.Process]) -> None:
     """Kill a worker, its descendants, any that were `known`, and the orphans in its group."""
     family = list(known)
     with suppress(psutil.NoSuchProcess):
@@ -28,9 +35,7 @@ def kill_family(pid: int, known: Collection[psutil.Process] = ()) -> None:
         if process.pid not in ours:
             with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
                 process.kill()
-    if sys.platform != "win32":
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
+    kill_group(pid)
 
 
 def _watch(worker: int, parent: int) -> None:
@@ -42,7 +47,7 @@ def _watch(worker: int, parent: int) -> None:
             if sys.platform == "win32":  # which has no process groups to find orphans by
                 children = processes[0].children(recursive=True)
             time.sleep(_POLL_SECONDS)
-    kill_family(worker, children)
+    _kill_family(worker, children)
 
 
 if __name__ == "__main__":
