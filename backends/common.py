@@ -158,8 +158,10 @@ def with_fixed_data(generated: Any, fixed: Mapping[str, Any]) -> dict[str, Any]:
     """
     entries = dict(generated.items())
     for name in entries.keys() & fixed.keys():
-        may_be_nan = all(np.asarray(data[name]).dtype.kind in "fc" for data in (entries, fixed))
-        if not np.array_equal(entries[name], fixed[name], equal_nan=may_be_nan):
+        # With an axis, since NumPy 2.0 fails to compare a scalar text with a number.
+        ours, theirs = (np.asarray(data[name])[None] for data in (entries, fixed))
+        may_be_nan = ours.dtype.kind in "fc" and theirs.dtype.kind in "fc"
+        if not np.array_equal(ours, theirs, equal_nan=may_be_nan):
             raise sbc.InputError(
                 f"{name!r} is {entries[name]!r} in the dataset, but {fixed[name]!r} in the "
                 "backend's data. Remove it from one of them."

@@ -116,8 +116,9 @@ class _Lane:
 
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         with self._submitting:
-            self._latest: Future[Any] = self._executor.submit(function, *arguments)
-            return self._latest
+            future: Future[Any] = self._executor.submit(function, *arguments)
+            self._latest = future
+        return future
 
     def release(self) -> None:
         timer = threading.Timer(_IDLE_SECONDS, lambda: self.close(only_if_idle=timer))
