@@ -5,7 +5,6 @@ chi-squared divergence. Over n fits it can shift any test's z-value by about ``s
 """
 
 import numpy as np
-import pandas as pd
 
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.ranks import EXACT_MAX_RANK
@@ -68,7 +67,7 @@ class Mixing:
         max_rank, bulk, tail = map(rows.known, ("max_rank", "ess_bulk", "ess_tail"))
         if (bulk < _TRUSTED_ESS).any():
             # Where chains hardly move, the few that seem to have mixed did so by chance.
-            usual = pd.Series(bulk).groupby(rows.codes).transform("median").to_numpy()
+            usual = rows.medians(bulk)
             bulk = np.where(usual < _TRUSTED_ESS, np.minimum(bulk, usual), bulk)
         from_draws = ~np.isnan(rows.known("rank"))
         from_draws &= np.isnan(rows.known("cdf_low")) | (max_rank != EXACT_MAX_RANK)

@@ -194,9 +194,8 @@ class _Judgement:
                 f"{convergence.BAD_RHAT}{detail}), and then even uniform ranks prove little."
             )
             yield "rhat", culprits, fact, convergence.mixing_advice(rows, worst, run)
-        if run and (problem := convergence.divergence_problem(run)):
-            fact, _, advice = problem.rpartition(". ")
-            yield "divergences", False, f"{fact}.", advice
+        if run and (fact := convergence.divergence_problem(run)):
+            yield "divergences", False, fact, "Reparameterise, or take smaller steps."
         if (gappy := self.missing_share > _MISSING_SHARE).any():
             fact = (
                 f"Up to {self.missing_share.max():.1%} of the ranks of {self._names(gappy)} are "

@@ -105,5 +105,5 @@ def divergence_problem(run: RunContext) -> str:
     return (
         f"In {n_heavy:,} of {counted(run.n_sims, 'fit')}, over {HEAVY_DIVERGENCE:.0%} of the "
         f"transitions diverged (up to {min(run.divergent_shares.max(), 1):.0%}), so part of the "
-        "posterior may be out of reach. Reparameterise, or take smaller steps."
+        "posterior may be out of reach."
     )

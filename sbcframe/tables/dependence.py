@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -105,7 +106,7 @@ class Dependence:
 
     def levels(self, n_tested: int) -> dict[str, float]:
         """Return the part of the level that one test of each family gets."""
-        sizes = {n: len(f.covariates.names) * len(f.shapes) for n, f in self._families().items()}
+        sizes = {n: len(f.covariates.names) * len(f.shapes) for n, f in self._families.items()}
         if self._rows.has("simulated_value", "mean"):
             sizes[ESTIMATE] = 1
         total = sum(_SHARES[name] for name in sizes) * n_tested
@@ -120,7 +121,7 @@ class Dependence:
             *described, correlation, squares = (
                 self._against_estimates(scores, tested)
                 if family == ESTIMATE
-                else self._against(scores, self._families()[family])
+                else self._against(scores, self._families[family])
             )
             p = dependence.correlation_p(correlation, squares, n_sims, self._sequential)
             if family == ESTIMATE and self._sequential:  # a Bayes factor for each direction
@@ -132,6 +133,7 @@ class Dependence:
             dict(zip(COLUMNS, columns, strict=True)) if found else None, columns=COLUMNS
         )
 
+    @cached_property
     def _families(self) -> dict[str, _Family]:
         found = {name: _Family(c, ("trend",)) for name, c in self.covariates.items()}
         if "given" in found:

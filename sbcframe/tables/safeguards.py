@@ -50,9 +50,9 @@ def _means_spread(rows: Rows) -> bool:
     """Tell whether posterior means differ by more than their Monte Carlo error."""
     mean, sd = rows.numbers("mean"), rows.numbers("sd")
     ess = rows.numbers("ess_bulk" if rows.has("ess_bulk") else "max_rank")
-    centre = _medians(rows, mean)
+    centre = rows.medians(mean)
     # Under a heavy tail, a fit that missed the rare large draws has far too small an sd.
-    error = np.maximum(sd, _medians(rows, sd)) / np.sqrt(ess)
+    error = np.maximum(sd, rows.medians(sd)) / np.sqrt(ess)
     far = np.abs(mean - centre) > _RESPONSE_ERRORS * error
     n_far = rows.count(far & (sd > 0) & (ess >= _TRUSTED_ESS))
     return bool(((n_far >= 5) & (n_far > rows.count() / 3)).any())
@@ -63,7 +63,7 @@ def _follows_truth(rows: Rows) -> bool:
     from scipy.special import ndtri
 
     truth, mean, sd = map(rows.numbers, TIE_COLUMNS)
-    centre = _medians(rows, truth)
+    centre = rows.medians(truth)
     pairs = pd.DataFrame({"a": truth, "b": mean, "c": np.abs(truth - centre), "d": sd})
     limit = -ndtri(_RESPONSE_LEVEL / (2 * len(np.unique(rows.codes))))
     return bool((_rank_correlation_z(rows, pairs) > limit).any())
@@ -77,10 +77,6 @@ def _rank_correlation_z(rows: Rows, pairs: pd.DataFrame) -> Array:
         xy, xx, yy = (np.bincount(rows.codes, p, len(rows.names)) for p in (x * y, x * x, y * y))
         found.append(xy * np.sqrt((rows.count() - 1).clip(0) / np.maximum(xx * yy, 1e-300)))
     return np.array(found)
-
-
-def _medians(rows: Rows, values: Array) -> Array:
-    return np.asarray(pd.Series(values).groupby(rows.codes).transform("median"))
 
 
 def same_exact_posterior(rows: Rows) -> Array:

@@ -106,6 +106,10 @@ class Rows:
         """Return a column as `numbers` does, or all NaN if the table lacks it."""
         return self.numbers(column) if column in self.stats else np.full(len(self.codes), np.nan)
 
+    def medians(self, values: Array) -> Array:
+        """Return, for each row, the median of the values of its variable."""
+        return np.asarray(pd.Series(values).groupby(self.codes).transform("median"))
+
     def count(self, mask: Array | None = None) -> Array:
         """Count each variable's rows, or those of them in `mask`."""
         codes = self.codes if mask is None else self.codes[mask]
