@@ -56,7 +56,7 @@ def test_a_quantity_that_expects_all_draws():
 def test_a_generator_with_a_fixed_seed():
     generator = sbc.FunctionGenerator(lambda rng: models.simulate(np.random.default_rng(1)))
     with pytest.warns(sbc.SBCWarning, match="same true values"):
-        sbc.generate_datasets(generator, 5)
+        sbc.generate_datasets(generator, 5, seed=1)
 
 
 def test_a_misspelt_diagnostic():

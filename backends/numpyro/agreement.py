@@ -6,38 +6,32 @@ from typing import Any
 import jax.numpy as jnp
 from numpyro import handlers
 
-from ..jax_common.compiled import Compiled
 from .model import Model, feasible_sites
 from .sites import Sites, is_record, site_values
 from .structure import ModelStructure
 
 
-def changed_by_data(
-    model: Model, structure: ModelStructure, values: Sites, blank: Sites, given: Sites
-) -> list[str]:
-    """Name the sites whose value or density differs between the arguments `blank` and `given`.
+def agreement(
+    model: Model, structure: ModelStructure, blank: Sites, values: Sites, given: Sites
+) -> dict[str, Any]:
+    """Tell for each site whether its value and density are the same with `blank` and `given`.
 
-    `values` holds the simulated sites.
+    Both hold the model's arguments, and `values` the simulated sites. This is traced, not run.
     """
+    unset = {name: None if blank[name] is None else given[name] for name in given}
+    drawn = site_values(feasible_sites(model, unset), "latent")
+    forward = feasible_sites(model, unset, {name: values[name] for name in drawn})
 
-    def agreement(values: Sites, given: Sites) -> dict[str, Any]:
-        unset = {name: None if blank[name] is None else given[name] for name in given}
-        drawn = site_values(feasible_sites(model, unset), "latent")
-        forward = feasible_sites(model, unset, {name: values[name] for name in drawn})
+    def unobserved(site: Sites) -> Any:  # the backend refuses these, with better advice
+        return values.get(site["name"]) if site["value"] is None else None
 
-        def unobserved(site: Sites) -> Any:  # the backend refuses these, with better advice
-            return values.get(site["name"]) if site["value"] is None else None
-
-        parameters = {name: values[name] for name in drawn if name not in structure.named}
-        fitted = feasible_sites(handlers.substitute(model, None, unobserved), given, parameters)
-        before, after = (_weighing(sites) for sites in (forward, fitted))
-        return {
-            name: name in before and name in after and _same_site(forward[name], fitted[name])
-            for name in [*before, *after]
-        }
-
-    agrees = Compiled(agreement).bind(values, given).run(values)
-    return [name for name in agrees if not agrees[name]]
+    parameters = {name: values[name] for name in drawn if name not in structure.named}
+    fitted = feasible_sites(handlers.substitute(model, None, unobserved), given, parameters)
+    before, after = (_weighing(sites) for sites in (forward, fitted))
+    return {
+        name: name in before and name in after and _same_site(forward[name], fitted[name])
+        for name in [*before, *after]
+    }
 
 
 def _weighing(sites: Sites) -> list[str]:

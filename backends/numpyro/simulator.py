@@ -13,13 +13,16 @@ import sbcframe as sbc
 
 from ..jax_common.compiled import BoundFunction, Compiled, draw_seed, inspected
 from ..jax_common.data import as_tree
-from .agreement import changed_by_data
+from .agreement import agreement
 from .forward import ForwardInputs, ForwardRun, run_forward
 from .model import BY_HAND, Model, listed, unobserved_arguments, without_subsampling
 from .prior import JointPrior
 from .sites import Sites
 from .structure import ModelStructure, read_structure
 from .template import Placement, Template, locate, transformed
+
+# In any one simulation, two different densities may agree by chance.
+_N_CHECKED = 4
 
 
 class Simulated(NamedTuple):
@@ -76,7 +79,8 @@ class ModelSimulator:
         self._probes = {n: np.zeros(a.shape, a.dtype) for n, a in structure.observing.items()}
         self._placements: dict[str, Placement] = {}
         self._leaves = self._template.leaves
-        self._is_checked = not blank
+        self._agreement = Compiled(partial(agreement, model, structure, arguments))
+        self._n_to_check = _N_CHECKED if blank else 0
         if templates or structure.observing:
             self._place_sites()
 
@@ -195,13 +199,14 @@ class ModelSimulator:
                 "arguments, or reject such datasets with RejectionGenerator."
             )
         changed = filled.changed
-        if not changed and not self._is_checked:
+        if not changed and self._n_to_check:
             given = {name: observations.get(name, value) for name, value in self._arguments.items()}
             values = filled.last_run.values
-            changed = changed_by_data(self._model, self.structure, values, self._arguments, given)
+            agrees = self._agreement.bind(values, given).run(values)
+            changed = [name for name in agrees if not agrees[name]]
+            self._n_to_check -= not changed
         if changed:
             raise transformed(changed)
-        self._is_checked = True
         return ""
 
     def _kept(self, drawn: list[tuple[str, Any]]) -> Counter[str]:

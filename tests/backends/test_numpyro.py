@@ -373,7 +373,16 @@ class TestGenerator:
     )
     def test_guards(self, model, observed, data, message):
         with pytest.raises(sbc.InputError, match=message):
-            sbc.generate_datasets(NumPyroGenerator(model, observed, data), 1)
+            sbc.generate_datasets(NumPyroGenerator(model, observed, data), 4, seed=1)
+
+    def test_densities_that_agree_by_chance_do_not_end_the_check(self):
+        def model(y):
+            mu = numpyro.sample("mu", dist.Normal(0 if y is None else y))
+            numpyro.sample("y", dist.Bernoulli(0.85 + 0 * mu), obs=y)
+
+        for seed in range(12):  # the two priors are equal where y is 0
+            with pytest.raises(sbc.InputError, match="sites mu changes"):
+                sbc.generate_datasets(NumPyroGenerator(model, ["y"]), 4, seed=seed)
 
     def test_the_error_of_a_model_that_measures_its_observations_says_why(self):
         generator = NumPyroGenerator(lambda y: location(np.zeros(len(y))), ["y"])

@@ -156,8 +156,10 @@ class TestTemplates:
 
         generator = NumPyroGenerator(model, ["y"], {"y": np.array([0, 1])})
         with pytest.raises(sbc.InputError, match="sizes of the model's sites depend on"):
-            sbc.generate_datasets(generator, 40)
-        sbc.generate_datasets(sbc.RejectionGenerator(generator, lambda d: d["y"].max() == 1), 10)
+            sbc.generate_datasets(generator, 40, seed=1)
+        sbc.generate_datasets(
+            sbc.RejectionGenerator(generator, lambda d: d["y"].max() == 1), 10, seed=1
+        )
 
     @pytest.mark.parametrize(
         ("model", "message"),
@@ -424,9 +426,9 @@ class TestVaguePriors:
             overflows = made["variables"]["log_rate"] > np.log(2**31)
             assert ("problem" in made) == np.isposinf(made["generated"]["y"]).all() == overflows
         with pytest.raises(sbc.InputError, match=r"for y is too large.*RejectionGenerator"):
-            sbc.generate_datasets(generator, 50)
+            sbc.generate_datasets(generator, 50, seed=1)
         rejecting = sbc.RejectionGenerator(generator, lambda data: data["y"].max() < 1000)
-        assert stacked(sbc.generate_datasets(rejecting, 20)).dtype.kind == "i"
+        assert stacked(sbc.generate_datasets(rejecting, 20, seed=1)).dtype.kind == "i"
 
     def test_counts_that_jax_draws_inexactly_are_noted(self):
         def model(y):
@@ -445,7 +447,7 @@ class TestVaguePriors:
 
 def test_var_attributes_reach_the_datasets():
     generator = NumPyroGenerator(mean_of, {"obs": "y"}, var_attributes={"mu": "hidden"})
-    assert sbc.generate_datasets(generator, 1).var_attributes == {"mu": ("hidden",)}
+    assert sbc.generate_datasets(generator, 1, seed=1).var_attributes == {"mu": ("hidden",)}
 
 
 def survival(y, censored):

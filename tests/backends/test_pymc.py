@@ -204,7 +204,7 @@ def reads_its_own_data():
 )
 def test_a_model_that_forward_sampling_misreads_is_refused(build, message):
     with pytest.raises(sbc.InputError, match=message):
-        sbc.generate_datasets(PyMCGenerator(model_of(build)), 1)
+        sbc.generate_datasets(PyMCGenerator(model_of(build)), 1, seed=1)
 
 
 def test_transforms_that_keep_the_prior_are_accepted():

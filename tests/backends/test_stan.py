@@ -469,7 +469,7 @@ def test_stan_on_both_sides_passes_and_constants_tie():
 
 def test_the_generator_names_bad_input():
     with pytest.raises(sbc.InputError, match=r"(?s)simulation 0.*Scale parameter is -1"):
-        sbc.generate_datasets(generator(prior_sd=-1), 3)
+        sbc.generate_datasets(generator(prior_sd=-1), 3, seed=1)
     with pytest.raises(sbc.InputError, match="has parameters"):
         StanGenerator(PROGRAMS / "normal.stan", ["B"])
     with pytest.raises(sbc.InputError, match=r"observed .*mu, sigma, y"):

@@ -34,9 +34,9 @@ def test_a_generator_keeps_its_note_inside_another():
 def test_tries_are_bounded():
     generator = sbc.RejectionGenerator(BASE, lambda generated: False, max_tries=7)
     with pytest.raises(sbc.InputError, match="rejected 7 datasets in a row"):
-        sbc.generate_datasets(generator, 2)
+        sbc.generate_datasets(generator, 2, seed=1)
     with pytest.raises(sbc.InputError, match="True or False"):
-        sbc.generate_datasets(sbc.RejectionGenerator(BASE, lambda g: g["y"] > 0), 2)
+        sbc.generate_datasets(sbc.RejectionGenerator(BASE, lambda g: g["y"] > 0), 2, seed=1)
 
 
 def test_data_with_a_problem_are_rejected_or_explained():
