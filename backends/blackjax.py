@@ -21,8 +21,9 @@ with needs_extra("blackjax"):
 
 from .jax_common.backend import JaxBackend, JaxFit
 from .jax_common.compiled import Compiled, as_key, draw_seed
-from .jax_common.data import cast
+from .jax_common.data import as_tree, cast
 from .jax_common.density import DrawwiseDensity
+from .jax_common.target import CompiledTarget
 
 __all__ = ["BlackJAXBackend", "JaxFit"]
 
@@ -52,6 +53,9 @@ class BlackJAXBackend(JaxBackend):
     to_variables : callable, optional
         ``to_variables(position, generated)`` returns one draw's variables by name, in JAX. By
         default the position holds the variables.
+    to_position : callable, optional
+        ``to_position(variables, generated)`` undoes `to_variables`, in JAX. `FromTruth` and
+        `log_lik` need it if there is `to_variables`.
     algorithm : optional
         ``blackjax.nuts`` by default, or another MCMC algorithm such as ``blackjax.hmc``.
     adapt : bool, default True
@@ -68,12 +72,15 @@ class BlackJAXBackend(JaxBackend):
         ``inverse_mass_matrix`` applies to every dimension.
     """
 
+    to_position: Callable[[Any, Any], Any] | None = None
+
     def __init__(
         self,
         logdensity: Callable[[Any, Any], Any],
         initial_position: Any,
         *,
         to_variables: Callable[[Any, Any], Mapping[str, Any]] | None = None,
+        to_position: Callable[[Any, Any], Any] | None = None,
         algorithm: Any = blackjax.nuts,
         adapt: bool = True,
         num_warmup: int = 500,
@@ -84,6 +91,8 @@ class BlackJAXBackend(JaxBackend):
         self.logdensity = require_function("logdensity", logdensity)
         self.initial_position = initial_position
         self.to_variables = to_variables and require_function("to_variables", to_variables)
+        if to_position is not None:  # the default stays out of the hash
+            self.to_position = require_function("to_position", to_position)
         self.algorithm = require_function("algorithm", algorithm)
         self.adapt, self.options = adapt, with_whole_numbers(options, _COUNTS)
         self.num_warmup = sbc.whole_number("num_warmup", num_warmup, 1 if adapt else 0)
@@ -107,16 +116,31 @@ class BlackJAXBackend(JaxBackend):
 
     def model_density(self, generated: Any) -> sbc.LogDensity:
         """Return `logdensity` for a dataset. Nested parts of a position get names like ``a.b``."""
-        _, starts = self.fit_inputs(generated, np.random.default_rng(0))
-        leaves, structure = jax.tree.flatten_with_path(starts)
-        shapes = {
-            jax.tree_util.keystr(path, simple=True, separator=".") or "position": array.shape[1:]
-            for path, array in leaves
-        }
-        if structure not in self._densities:
-            function = partial(_at_points, self.logdensity, structure, list(shapes))
-            self._densities[structure] = Compiled(function)
-        return self._densities[structure].log_density(generated, shapes, self.jax_settings)
+        start = self._start(generated, np.random.default_rng(0))
+        shapes = {name: array.shape for name, array in _by_path(start).items()}
+        density, _ = self._compiled_for(start)
+        return density.log_density(generated, shapes, self.jax_settings)
+
+    def chain_target(self, generated: Any) -> sbc.ChainTarget:
+        inverse, density = self._inverse(None), self.model_density(generated)
+
+        def to_position(variables: Mapping[str, Any]) -> Mapping[str, Any]:
+            if inverse is None:
+                return variables
+            try:
+                with self.jax_settings.applied():
+                    return _by_path(inverse(dict(variables), as_tree(generated)))
+            except KeyError as error:
+                sbc.ChainTarget.require(variables, {error.args[0]: None})
+                raise
+
+        _, target = self._compiled_for(self._start(generated, np.random.default_rng(0)))
+        return target.bind(
+            density,
+            generated,
+            to_position=to_position,
+            initial=lambda rng: _by_path(self._start(generated, rng)),
+        )
 
     def log_lik(
         self, to_position: Callable[[Any, Any], Any] | None = None
@@ -128,21 +152,14 @@ class BlackJAXBackend(JaxBackend):
         Parameters
         ----------
         to_position : callable, optional
-            ``to_position(variables, generated)`` undoes `to_variables` for one draw, in JAX. It
-            is needed if the backend has `to_variables`.
+            ``to_position(variables, generated)`` undoes `to_variables` for one draw, in JAX. By
+            default it is the backend's.
 
         Returns
         -------
         DerivedQuantities
         """
-        if to_position is not None:
-            require_function("to_position", to_position)
-        elif self.to_variables:
-            raise sbc.InputError(
-                "logdensity takes a position, but the true values are variables. Pass the inverse "
-                "of to_variables: backend.log_lik(lambda variables, generated: {...})."
-            )
-        return LogLikelihood(_DensityOfDraws(self.logdensity, to_position))
+        return LogLikelihood(_DensityOfDraws(self.logdensity, self._inverse(to_position)))
 
     def diagnostics(self, fit: JaxFit, *, output: str, warnings: str) -> dict[str, Any]:
         rate = {
@@ -155,8 +172,34 @@ class BlackJAXBackend(JaxBackend):
         return super().hash_for_cache() | {"BlackJAX": blackjax.__version__}
 
     @cached_property
-    def _densities(self) -> dict[Any, Compiled]:
+    def _by_structure(self) -> dict[Any, tuple[Compiled, CompiledTarget]]:
         return {}
+
+    def _compiled_for(self, position: Any) -> tuple[Compiled, CompiledTarget]:
+        """Return the density and the target for positions of this structure."""
+        if (structure := jax.tree.structure(position)) not in self._by_structure:
+            names = list(_by_path(position))
+            density, variables = (
+                partial(_at_point, f, structure, names) for f in (self.logdensity, self._variables)
+            )
+            self._by_structure[structure] = (
+                Compiled(lambda points, data: jax.lax.map(lambda p: density(p, data), points)),
+                CompiledTarget(density, variables, self.jax_settings),
+            )
+        return self._by_structure[structure]
+
+    def _start(self, generated: Any, rng: np.random.Generator) -> Any:
+        return jax.tree.map(lambda starts: starts[0], self.fit_inputs(generated, rng)[1])
+
+    def _inverse(self, to_position: Any) -> Any:
+        if to_position is not None:
+            return require_function("to_position", to_position)
+        if self.to_variables and not self.to_position:
+            raise sbc.InputError(
+                "logdensity takes a position, but the true values are variables. Pass the inverse "
+                "of to_variables to the backend: to_position=lambda variables, generated: {...}."
+            )
+        return self.to_position
 
     def _check_options(self) -> None:
         is_pathfinder = self.algorithm is getattr(blackjax, "multipathfinder", _VARIATIONAL)
@@ -278,6 +321,12 @@ def _other_scalars(info: Any) -> dict[str, Any]:
     }
 
 
-def _at_points(logdensity: Any, structure: Any, names: list[str], points: Any, data: Any) -> Any:
-    positions = jax.tree.unflatten(structure, [points[name] for name in names])
-    return jax.lax.map(lambda position: logdensity(position, data), positions)
+def _by_path(position: Any) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".") or "position": np.asarray(leaf)
+        for path, leaf in jax.tree.flatten_with_path(position)[0]
+    }
+
+
+def _at_point(function: Any, structure: Any, names: list[str], point: Any, data: Any) -> Any:
+    return function(jax.tree.unflatten(structure, [point[name] for name in names]), data)

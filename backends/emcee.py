@@ -135,6 +135,13 @@ class EmceeBackend(sbc.Backend):
         shapes, _ = self._start(generated, np.random.default_rng(0))
         return self._density(copy.deepcopy(generated), shapes)
 
+    def chain_target(self, generated: Any) -> sbc.ChainTarget:
+        def initial(rng: np.random.Generator) -> Position:
+            given = self.initial_position
+            return given(generated, rng) if callable(given) else given
+
+        return sbc.DensityTarget(self.model_density(generated), initial=initial)
+
     def hash_for_cache(self) -> dict[str, Any]:
         return {"class": type(self), "revision": _REVISION, "emcee": emcee.__version__} | vars(self)
 

@@ -21,7 +21,11 @@ from sbcframe.concepts.diagnostics import (
 from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.generator import FunctionGenerator, Generator, generate_datasets
 from sbcframe.concepts.read_draws import read_draws
+from sbcframe.concepts.target import ChainState, ChainTarget
 from sbcframe.errors import FitError, HashError, InputError, SBCWarning
+from sbcframe.from_truth.density_target import DensityTarget
+from sbcframe.from_truth.kernel_check import KernelCheck
+from sbcframe.from_truth.model_check import FromTruth
 from sbcframe.hashing import hash_content
 from sbcframe.maths.bands import gamma_threshold
 from sbcframe.maths.binary import brier_test, gaffke_test, miscalibration_test
@@ -67,17 +71,22 @@ __all__ = [
     "Backend",
     "BayesFactorBackend",
     "Cache",
+    "ChainState",
+    "ChainTarget",
     "CountDiagnostic",
     "Datasets",
+    "DensityTarget",
     "DerivedQuantities",
     "Diagnostic",
     "Draws",
     "FitError",
+    "FromTruth",
     "FunctionBackend",
     "FunctionGenerator",
     "Generator",
     "HashError",
     "InputError",
+    "KernelCheck",
     "LogDensity",
     "LogicalDiagnostic",
     "MixtureGenerator",

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     *("version", "errors", "arguments", "maths", "hashing", "executor", "concepts", "tables"),
     *("plots", "report", "stages", "storage", "results", "run", "bayes_factors", "workflows"),
-    "testing",
+    *("from_truth", "testing"),
 ]
 SLOW = {"arviz", "jax", "jinja2", "joblib", "matplotlib", "pymc", "scipy", "tqdm", "xarray"}
 

@@ -19,6 +19,7 @@ from ..jax_common.compiled import BoundFunction, Compiled, as_key
 from .density import NumPyroLikelihood, describe_joint, log_joint
 from .model import Model, arguments, check_observed
 from .samplers import UNCONSTRAINED_KERNELS, Variational, completed, run_chain
+from .target import NumPyroTargets
 
 _COUNTS = {"num_steps": 1, "max_tree_depth": 1, "adapt_state_size": 1}
 
@@ -98,6 +99,9 @@ class NumPyroBackend(JaxBackend):
         point, normalised = description
         shapes = {name: value.shape for name, value in point.items()}
         return self._density.log_density(data, shapes, self.jax_settings, bool(normalised))
+
+    def chain_target(self, generated: Any) -> sbc.ChainTarget:
+        return self._targets.of(*self._split(generated))
 
     def log_marginal_likelihood(
         self, fit: JaxFit, generated: Any, *, rng: np.random.Generator
@@ -184,6 +188,10 @@ class NumPyroBackend(JaxBackend):
         unused_key = jax.random.fold_in(key, 2**31 - 1)
         model = handlers.substitute(self.model, arrays.pop("params", {}))
         return arrays | completed(model, unused_key, data, sites, arrays)
+
+    @cached_property
+    def _targets(self) -> NumPyroTargets:
+        return NumPyroTargets(self.model, self.jax_settings)
 
     @cached_property
     def _density(self) -> Compiled:

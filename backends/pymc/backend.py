@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -25,6 +25,7 @@ from .data import ModelData, ModelEvaluator, Shapes
 from .density import BuiltLikelihood, JointDensity, PyMCLikelihood
 from .model import ModelSnapshot
 from .samplers import Sampler, SamplerOptions, compile_sampler
+from .target import PyMCTargets
 
 Result = TypeVar("Result")
 
@@ -74,6 +75,14 @@ class CompiledModel:
         self._load(generated)
         return self._joint.of_loaded_data(self._evaluator.parameter_shapes()), self._joint.problem
 
+    def target(self, generated: Any) -> Callable[[str], sbc.ChainTarget]:
+        """Return a function from the unused entries to a dataset's target."""
+        shapes = self._load(generated)
+        density = self._joint.of_loaded_data(self._evaluator.parameter_shapes())
+        by_name = dict(zip(self._evaluator.names, shapes, strict=False))
+        free = {rv.name: by_name[rv.name] for rv in self.data.model.free_RVs}
+        return partial(self._targets.of, density, free)
+
     def _load(self, generated: Any) -> Shapes:
         self.data.load(generated)
         return self._evaluator.sampler_shapes()
@@ -81,6 +90,10 @@ class CompiledModel:
     @cached_property
     def _evaluator(self) -> ModelEvaluator:
         return ModelEvaluator(self.data)
+
+    @cached_property
+    def _targets(self) -> PyMCTargets:
+        return PyMCTargets(self.data.model, self.snapshot.config)
 
     @cached_property
     def _joint(self) -> JointDensity:
@@ -190,6 +203,10 @@ class PyMCBackend(CompilesLazily, sbc.Backend):
         """
         (density, _), _ = self._apply(generated, CompiledModel.density)
         return density
+
+    def chain_target(self, generated: Any) -> sbc.ChainTarget:
+        target, unused = self._apply(generated, CompiledModel.target)
+        return target(unused)
 
     def log_marginal_likelihood(
         self, fit: PyMCFit, generated: Any, *, rng: np.random.Generator

@@ -122,7 +122,8 @@ class ModelEvaluator:
         outputs = [*model.logp(model.observed_RVs + model.potentials + model.free_RVs, sum=False)]
         self._n_terms = len(outputs)
         outputs += [model.rvs_to_values[rv].shape for rv in model.observed_RVs]
-        outputs += model.unobserved_value_vars
+        outputs += (unobserved := model.unobserved_value_vars)
+        self.names = [variable.name for variable in unobserved]  # of the first `sampler_shapes`
         data.require_no_other_inputs(outputs)
         # Step methods fix the number of categories when they are made.
         categorical = [

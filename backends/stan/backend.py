@@ -26,6 +26,7 @@ from .density import StanLogLikelihood, joint_density, log_marginal, missing_con
 from .evaluator import Evaluator
 from .model import StanProgram, StrPath
 from .samplers import FitCommand, Method
+from .target import StanTarget
 
 _REVISION = 1
 _ARVIZ_NAMES = {
@@ -172,6 +173,15 @@ class StanBackend(sbc.Backend):
             draw = evaluator.unconstrained_draw(folder, inits[0])
         has_constants = not missing_constants(self.program, self.has_constants)
         return joint_density(evaluator, draw, has_constants)
+
+    def chain_target(self, generated: Any) -> sbc.ChainTarget:
+        def inits(rng: np.random.Generator) -> Inits | float:
+            if isinstance(self.inits, Real):
+                return float(self.inits)
+            return chain_inits(self.inits, generated, rng, self.program.parameters)
+
+        unused = self._unused_data(list(generated))
+        return StanTarget(self.program, self._evaluator(generated).data, inits, unused)
 
     def log_marginal_likelihood(
         self, fit: StanFit, generated: Any, *, rng: np.random.Generator

@@ -10,9 +10,13 @@ import numpy as np
 from sbcframe.arguments import check_signature, describe
 from sbcframe.concepts.density import LogDensity
 from sbcframe.concepts.diagnostics import Diagnostic
+from sbcframe.concepts.target import ChainTarget
 from sbcframe.errors import InputError
 from sbcframe.hashing import default_digest, default_hook
 from sbcframe.maths.arrays import Array
+
+# A `TruthBackend` reports each draw's place after the truth, and pairs of a variable and a text.
+OFFSET, CONTRADICTIONS = "offset", "contradictions"
 
 _CALLS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "fit": (("generated",), ("rng", "cores")),
@@ -115,6 +119,13 @@ class Backend(ABC):
         """Return the log density that `fit` samples for a dataset, if the backend can tell."""
         return None
 
+    def chain_target(self, generated: Any) -> ChainTarget | None:
+        """Return a dataset's posterior for `FromTruth`, which otherwise uses `model_density`.
+
+        A `DensityTarget` adds a gradient, transforms or a start to a density.
+        """
+        return None
+
     def log_marginal_likelihood(
         self, fit: Any, generated: Any, *, rng: np.random.Generator
     ) -> float:
@@ -171,6 +182,30 @@ class FunctionBackend(Backend):
         return self.f(generated, rng, **self.kwargs)
 
 
+class TruthBackend(Backend):
+    """A backend whose draws are a chain through the true values, so their ranks are exact."""
+
+    subject: str  # what it checks against the simulator: "model" or "kernel"
+    default_thin_ranks = 1
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The name under which summaries and the cache list it."""
+
+    @abstractmethod
+    def fit_from_truth(
+        self, variables: dict[str, Array], generated: Any, *, rng: np.random.Generator
+    ) -> Any:
+        """Do as `fit` does, given copies of the true values."""
+
+    def fit(self, generated: Any, *, rng: np.random.Generator, cores: int) -> Any:
+        raise InputError(
+            f"{self.name} starts from the true values, so it cannot fit data alone. Pass it "
+            "straight to compute_sbc."
+        )
+
+
 def implements(backend: Backend, method: str) -> bool:
     """Tell whether a backend has its own version of an optional method."""
     return getattr(type(backend), method) is not getattr(Backend, method) or method in getattr(
@@ -182,7 +217,12 @@ def backend_name(backend: Backend) -> str:
     """Return the name under which summaries and the cache list a backend."""
     if isinstance(backend, FunctionBackend):
         return f"{type(backend).__name__}({getattr(backend.f, '__name__', 'f')})"
-    return type(backend).__name__
+    return backend.name if isinstance(backend, TruthBackend) else type(backend).__name__
+
+
+def subject_of(backend: Backend) -> str:
+    """Return what a backend checks by chains from the truth, or nothing if it fits the data."""
+    return backend.subject if isinstance(backend, TruthBackend) else ""
 
 
 def require_backend(value: object) -> Backend:

@@ -119,6 +119,9 @@ class Results:
         """What the verdict uses beyond `stats`."""
         present = Counter(run.identity for run in self.runs)
         sizes = {run.identity: run.n_sims for run in self._distinct_runs}
+        from_truth = max((run.settings.from_truth for run in self._distinct_runs), default="")
+        chains = self.records if from_truth else []
+        contradictions = (r.contradictions(self.datasets.schema.attributes) for r in chains)
         return RunContext(
             n_sims=len(self),
             n_left_out=sum(sizes[identity] - n for identity, n in present.items()),
@@ -136,6 +139,9 @@ class Results:
             divergent_shares=self._largest("n_divergent") / np.maximum(self._n_draws, 1),
             inner_rhats=self._largest("max_rhat"),
             has_modes=partial(refitting.has_modes, self.datasets, self.records, self.runs),
+            from_truth=from_truth,
+            held=tuple(sorted(self._names_in("held"))) if from_truth else (),
+            contradictions={i: texts for i, texts in enumerate(contradictions) if texts},
         )
 
     def check(self, alpha: float = 0.05, **options: Any) -> Verdict:
@@ -293,17 +299,15 @@ class Results:
 
     def _unused_data(self) -> tuple[str, ...]:
         """Return the entries that the backend, or each model of a mixture, never reads."""
-        unused = [
-            {
-                name.strip()
-                for text in self.backend_diagnostics[key].dropna().unique()
-                for name in str(text).split(",")
-            }
-            for key in self._backend_columns("unused_data")
-        ]
+        unused = [self._names_in(key) for key in self._backend_columns("unused_data")]
         attributes = self.datasets.var_attributes
-        names = sorted(set.intersection(*unused) - {""}) if unused else ()
+        names = sorted(set.intersection(*unused)) if unused else ()
         return tuple(name for name in names if HIDDEN not in attributes.get(name, ()))
+
+    def _names_in(self, key: str) -> set[str]:
+        """Return the names that any fit lists in a diagnostic."""
+        texts = self.backend_diagnostics.get(key, pd.Series()).dropna().unique()
+        return {name.strip() for text in texts for name in str(text).split(",")} - {""}
 
     def _largest(self, key: str) -> Array:
         largest = np.zeros(len(self))

@@ -88,7 +88,7 @@ def log_messages(errors: Mapping[int, str], warnings: Mapping[int, str]) -> Iter
 
 def convergence_messages(x: HasStats, n_draws: Array, runs: Sequence[Run]) -> Iterator[Message]:
     """Grade R-hat, and say how much was thinned for a low ESS."""
-    if all(run.settings.iid_draws for run in runs) or has_attribute(x.stats, HIDDEN).all():
+    if not any(run.settings.must_converge for run in runs) or has_attribute(x.stats, HIDDEN).all():
         return
     rows = choose_rows(x, ())
     sim_ids, rhat = rows.stats["sim_id"].to_numpy(), rows.numbers("rhat")

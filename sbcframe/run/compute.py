@@ -4,7 +4,13 @@ import os
 import warnings
 from typing import Literal
 
-from sbcframe.concepts.backend import Backend, backend_name, check_members, require_backend
+from sbcframe.concepts.backend import (
+    Backend,
+    backend_name,
+    check_members,
+    require_backend,
+    subject_of,
+)
 from sbcframe.concepts.datasets import Datasets, require_datasets
 from sbcframe.concepts.derived import DerivedQuantities
 from sbcframe.errors import InputError, SBCWarning
@@ -113,6 +119,7 @@ def compute_sbc(
         **thinning(thin_ranks, backend.default_thin_ranks),
         ensure_num_ranks_divisor=ensure_num_ranks_divisor,
         index_base=index_base,
+        from_truth=subject_of(backend),
         seed=seed,
         cores_per_fit=1 if cores_per_fit is None else cores_per_fit,
         retries=retries,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 
 from sbcframe.arguments import counted, listing
@@ -16,7 +16,7 @@ from sbcframe.executor.pickling import TransferError
 from sbcframe.results.refitting import take_tables
 from sbcframe.results.results import Results
 from sbcframe.results.run import Run
-from sbcframe.run.early_stop import EarlyStop
+from sbcframe.run.early_stop import EarlyStop, SequentialTests
 from sbcframe.run.progress import Progress
 from sbcframe.run.worker_checks import (
     Answer,
@@ -47,7 +47,12 @@ class Loop:
         self._cache, self._backend = run.store.cache, require_backend(settings.backend)
         self.records = [Record(settings.stream(origin.key)) for origin in datasets.origins]
         self._cached: set[Key] = set()
-        self._early_stop = EarlyStop(self._results_of) if settings.stop_early else None
+        rules: list[Callable[[Record, int], object]] = []
+        if settings.from_truth:
+            rules.append(lambda record, _: record.contradictions(datasets.schema.attributes))
+        if settings.stop_early:
+            rules.append(SequentialTests(self._results_of))
+        self._early_stop = EarlyStop(rules)
         self._n_done = self._n_failed = 0
         self._from_worker: set[int] = set()
         self._pipeline = Pipeline(settings, datasets, texts, self._store if self._cache else None)
@@ -81,7 +86,7 @@ class Loop:
     def results(self) -> Results:
         """Return the results of the finished simulations, up to any stopping point."""
         run, datasets = self._run, self._datasets
-        if self._early_stop and self._early_stop.stopped_after is not None:
+        if self._early_stop.stopped_after is not None:
             run.stopped, run.n_sims = True, self._early_stop.stopped_after
         if self._from_worker:
             workers = counted(self._executor.n_workers, "worker")
@@ -118,7 +123,9 @@ class Loop:
                     return
                 # Growing with the successes so far bounds the fits that a stop wastes.
                 n_good = self._n_done - self._n_failed
-                self._executor.largest_chunk = n_good // 8 if self._early_stop else 4 * n_good
+                self._executor.largest_chunk = (
+                    n_good // 8 if self._settings.stop_early else 4 * n_good
+                )
 
     def _spread(self) -> None:
         """Go on in workers, starting with a simulation that has been run here, if there is one."""
@@ -184,7 +191,7 @@ class Loop:
         self._from_worker.clear()
 
     def _has_stopped(self) -> bool:
-        return self._early_stop is not None and self._early_stop.has_stopped(self.records)
+        return self._early_stop.has_stopped(self.records)
 
     def _results_of(self, n_sims: int) -> Results:
         records = self.records[:n_sims]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sbcframe.arguments import describe, listing
-from sbcframe.concepts.backend import Backend, implements, require_backend
+from sbcframe.concepts.backend import Backend, TruthBackend, implements, require_backend
 from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.read_draws import read_draws
 from sbcframe.concepts.schema import Shape
@@ -64,6 +64,8 @@ def call_backend(
     def call() -> Sequence[Any]:
         data = [copied(simulation.data) for simulation, _ in tasks]
         rngs = [rng_for(record.stream, f"fit {record.attempt}") for _, record in tasks]
+        if isinstance(backend, TruthBackend):
+            return [backend.fit_from_truth(copied(tasks[0][0].truth), data[0], rng=rngs[0])]
         if implements(backend, "fit_batch"):
             return backend.fit_batch(data, rngs=rngs, cores=cores)
         return [backend.fit(data[0], rng=rngs[0], cores=cores)]

@@ -109,10 +109,12 @@ class Pipeline:
         simulation, record = task
         if record.status is not Status.PENDING:
             return False
-        _, _, defaults, _, recorders = self._local
+        settings, _, defaults, generators, recorders = self._local
         with self._capturing(), suppress(Exception):
             if recorders:
                 recorders[0].start()
+            if settings.from_truth:  # a chain is quick, and what it compiles depends on the truth
+                call_backend([task], settings, generators)
             self.backend.prepare(copied(simulation.data))
             truth = {name: read_only(a[None].copy()) for name, a in simulation.truth.items()}
             defaults.evaluate(truth, simulation.data, record.stream)

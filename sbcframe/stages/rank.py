@@ -102,6 +102,7 @@ def _rank_alike(
     tie_rounding(truth, draws, sizes, n_variables, np.array([fit[2] for fit in fits]))
     keys = np.frombuffer(b"".join([record.stream[:8] for record in records]), "<u8")
     by_chain = draws.reshape(*truth.shape, n_chains, -1)
-    blocks = fit_statistics(truth, by_chain, cdf, keys, elements, settings)
+    places = np.array([record.n_before_truth for record in records if settings.from_truth])
+    blocks = fit_statistics(truth, by_chain, cdf, places, keys, elements, settings)
     for row, record in enumerate(records):
         record.status, record.rows = Status.RANKED, (blocks, row)

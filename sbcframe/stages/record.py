@@ -6,8 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from sbcframe.concepts.backend import CONTRADICTIONS, OFFSET
 from sbcframe.concepts.datasets import Simulation
 from sbcframe.concepts.draws import Draws
+from sbcframe.concepts.schema import HIDDEN, Attributes
 from sbcframe.concepts.streams import Key
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
@@ -59,6 +61,17 @@ class Record:
     def nbytes(self) -> int:
         """Roughly the memory that the draws take."""
         return 0 if self.draws is None else _OBJECT_OVERHEAD_BYTES + self.draws.nbytes
+
+    @property
+    def n_before_truth(self) -> int:
+        """How many of the draws precede the truth, in a chain through it."""
+        assert self.draws is not None
+        return int(np.count_nonzero(self.draws.sample_stats[OFFSET] < 0))
+
+    def contradictions(self, attributes: Attributes) -> list[str]:
+        """Return what showed, with no statistics, that the model is not the simulator's."""
+        found = (self.diagnostics or {}).get(CONTRADICTIONS, ())
+        return [text for name, text in found if HIDDEN not in attributes.get(name, ())]
 
     def set_fit(
         self,

@@ -15,7 +15,14 @@ from sbcframe.errors import InputError
 MEMORY_BUDGET = 512 * 2**20
 
 # With the backend and the quantities, these decide the numbers in the stats table.
-RANK_SETTINGS = ("thin_ranks", "thin_by_ess", "ensure_num_ranks_divisor", "iid_draws", "index_base")
+RANK_SETTINGS = (
+    "thin_ranks",
+    "thin_by_ess",
+    "ensure_num_ranks_divisor",
+    "iid_draws",
+    "index_base",
+    "from_truth",
+)
 _SMALLEST_COUNTS = {
     "thin_ranks": 1,
     "ensure_num_ranks_divisor": 1,
@@ -36,6 +43,7 @@ class Settings:
     thin_by_ess: bool = False  # thin further where that leaves dependent draws
     ensure_num_ranks_divisor: int = 2
     index_base: int = 0
+    from_truth: str = ""  # what chains from the truth check, if the draws are such chains
     seed: int = 0
     cores_per_fit: int = 1
     retries: int = 0
@@ -53,6 +61,13 @@ class Settings:
             setattr(self, name, whole_number(name, getattr(self, name), smallest))
         if not isinstance(self.iid_draws, bool | np.bool_):
             raise InputError(f"iid_draws must be True or False, not {self.iid_draws!r}.")
+        if self.from_truth:
+            if self.thin_ranks > 1:
+                raise InputError(
+                    "thin_ranks cannot thin a chain from the truth, whose ranks are exact as they "
+                    "are. To space its draws further, pass thin= to FromTruth or KernelCheck."
+                )
+            self.ensure_num_ranks_divisor = 1  # dropping the last draws would bend the ranks
         if self.index_base not in (0, 1):
             raise InputError(f"index_base must be 0 or 1, not {self.index_base!r}.")
         self.iid_draws, self.index_base = bool(self.iid_draws), int(self.index_base)
@@ -71,6 +86,11 @@ class Settings:
             raise InputError(
                 f"memory_budget must be a number of bytes, not {self.memory_budget!r}."
             )
+
+    @property
+    def must_converge(self) -> bool:
+        """Whether the ranks rely on chains that have mixed, so that R-hat and ESS apply."""
+        return not (self.iid_draws or self.from_truth)
 
     def stream(self, key: Key) -> Key:
         """Return the root of the random streams of the simulation that has this key."""

@@ -22,6 +22,7 @@ from sbcframe.concepts.schema import (
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.convergence import convergence
+from sbcframe.maths.movement import movement
 from sbcframe.maths.ranks import (
     EXACT_MAX_RANK,
     distinct_ess,
@@ -43,7 +44,7 @@ _COLUMNS = (
     *("rhat", "ess_bulk", "ess_tail", "max_rank", "attributes", "has_na"),
 )
 _TYPES = {"max_rank": int, "has_na": bool}
-_OPTIONAL = ("thinned_autocorr", *CDF_COLUMNS, "ess_distinct")
+_OPTIONAL = ("thinned_autocorr", *CDF_COLUMNS, "ess_distinct", "movement")
 _SHORTEST_CHAIN = 20  # whose ESS is worth going by
 _FEWEST_PARTICLES = 5  # fewer distinct draws are a point estimate
 
@@ -109,6 +110,7 @@ def fit_statistics(
     truth: Array,
     draws: Array,
     cdf: Array | None,
+    places: Array,
     keys: Array,
     elements: Elements,
     settings: Settings,
@@ -116,7 +118,8 @@ def fit_statistics(
     """Compute the statistics of many fits at once: of their elements, and of their whole arrays.
 
     `truth` is (fits, elements), `draws` (fits, elements, chains, draws), `cdf` (fits, elements, 2)
-    with NaN where it is unknown, and `keys` has one integer per fit for breaking ties.
+    with NaN where it is unknown. `places` counts the draws before each truth in a chain through it,
+    and `keys` has one integer per fit for breaking ties.
     """
     shape, true, chains = truth.shape, truth.ravel(), draws.reshape(truth.size, *draws.shape[2:])
     joined = chains.reshape(truth.size, -1)
@@ -125,7 +128,10 @@ def fit_statistics(
     columns = summarise(joined, na_valid) | {"simulated_value": true, "has_na": has_na}
     with np.errstate(all="ignore"):
         columns["z_score"] = (true - columns["mean"]) / columns["sd"]
-    if settings.iid_draws:
+    if settings.from_truth:
+        columns["movement"] = movement(_through_truth(truth, draws[:, :, 0], places))
+        columns["rhat"] = columns["ess_bulk"] = columns["ess_tail"] = np.full(truth.size, np.nan)
+    elif settings.iid_draws:
         columns["rhat"] = np.ones(truth.size)
         columns["ess_bulk"] = columns["ess_tail"] = np.full(truth.size, float(joined.shape[1]))
     else:
@@ -135,7 +141,8 @@ def fit_statistics(
     spacings = _spacings(chains, columns["ess_bulk"], columns["ess_tail"], settings)
     columns |= _ranks(true, chains, spacings if settings.thin_by_ess else None, uniforms, settings)
     columns["rank"][has_na & ~na_valid] = np.nan
-    columns |= _duplicates(true, joined, columns["max_rank"])
+    if not settings.from_truth:
+        columns |= _duplicates(true, joined, columns["max_rank"])
     if cdf is not None:
         low, high = columns["cdf_low"], columns["cdf_high"] = cdf.reshape(-1, 2).T
         exact = ~np.isnan(low) & ~np.isnan(true)
@@ -143,6 +150,12 @@ def fit_statistics(
         columns["max_rank"][exact] = EXACT_MAX_RANK
     block = Block(elements, {name: column.reshape(shape) for name, column in columns.items()})
     return block, _array_block(truth, draws, keys, block, spacings.reshape(shape), settings)
+
+
+def _through_truth(truth: Array, draws: Array, places: Array) -> Array:
+    """Put each truth back into its chain, with a row for each fit and element."""
+    chains = [np.insert(*each, axis=1) for each in zip(draws, places, truth, strict=True)]
+    return np.concatenate(chains)
 
 
 def _spacings(chains: Array, bulk: Array, tail: Array, settings: Settings) -> Array:
@@ -158,7 +171,7 @@ def _spacings(chains: Array, bulk: Array, tail: Array, settings: Settings) -> Ar
 def _ranks(
     truth: Array, chains: Array, spacings: Array | None, uniforms: Array, settings: Settings
 ) -> dict[str, Array]:
-    names = ["rank", "max_rank", *([] if settings.iid_draws else ["thinned_autocorr"])]
+    names = ["rank", "max_rank", *(["thinned_autocorr"] if settings.must_converge else [])]
     found = np.empty((len(names), len(truth)))
     usual = settings.thin_ranks
     further = [] if spacings is None else np.unique(spacings[spacings > usual]).tolist()
@@ -171,7 +184,7 @@ def _ranks(
             rank_among(truth[rows], kept, uniforms[rows]),
             kept.shape[1],
         )
-        if not settings.iid_draws:
+        if settings.must_converge:
             found[2, rows] = side_autocorrelation(kept)
     return dict(zip(names, found, strict=True))
 

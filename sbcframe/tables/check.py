@@ -16,6 +16,7 @@ from sbcframe.maths.gamma import log_gamma
 from sbcframe.tables import convergence, safeguards
 from sbcframe.tables.covariates import GivenCovariate
 from sbcframe.tables.explanations import failures
+from sbcframe.tables.movement import LEAST_MOVEMENT
 from sbcframe.tables.rank_table import RankTable
 from sbcframe.tables.rejections import Rejections
 from sbcframe.tables.sensitivity import Sensitivity
@@ -26,6 +27,12 @@ EARLY_STOP_ALPHA = 0.01
 
 _MISSING_SHARE = 0.01
 _WAIVERS = ("rhat", "divergences", "missing")
+_SCOPES = {
+    "model": "Chains from the true values checked the model against the simulator, in the mode "
+    "that holds the truth. They do not check the sampler's convergence: full SBC does that.",
+    "kernel": "Chains from the true values checked the kernel against the simulator, given that "
+    "reverse is its reversal. They do not check warm-up or convergence: full SBC does that.",
+}
 
 
 def check_calibration(
@@ -95,7 +102,9 @@ class _Judgement:
         self.absent = self.run.absent if self.run and not is_selection else ()
         expected = self.run.n_sims if self.run else self.rows.count()
         self.missing_share = (expected - found.ranks.n_sims) / expected
-        self.in_doubt = found.doubted.copy()
+        self.from_truth = self.run.from_truth if self.run else ""
+        self.is_still = found.movement < LEAST_MOVEMENT
+        self.in_doubt = found.doubted | self.is_still
         self.fit_problems: list[str] = []
         self.waivers: list[str] = []
         if excluded:
@@ -119,14 +128,23 @@ class _Judgement:
         size = counted(int(n_sims), "simulation")
         variables = counted(int(found.tested.sum()), "variable")
         doubts = [*self._excused_rejections(), *self.fit_problems, *self._absent()]
-        if found:
+        if self.run and self.run.contradictions:
+            status, headline = "fail", f"the model and the simulator disagree ({size})."
+            reasons = [
+                f"In sim_id {sim_id}, {text}."
+                for sim_id, texts in itertools.islice(self.run.contradictions.items(), 3)
+                for text in texts
+            ]
+            self.in_doubt[:] = True
+            notes = ["That needs no statistics, so the run stopped there."]
+        elif found:
             status, reasons = "fail", failures(found) + doubts
             verb = "is" if found.failed.sum() == 1 else "are"
             headline = f"{found.failed.sum():,} of {variables} {verb} miscalibrated ({size})."
             if not found.failed.any():
                 arrays = listing(found.arrays["variable"][found.arrays["failed"]].unique(), 3)
                 headline = f"the elements of {arrays} share an error ({size}, {variables})."
-        elif reasons := doubts + self._blind_spots():
+        elif reasons := doubts + (self._hardly_moved() or self._blind_spots()):
             status = "inconclusive"
             headline = f"these results ({size}, {variables}) do not settle the question."
         else:
@@ -249,6 +267,18 @@ class _Judgement:
                 'by name. If that is meant, make them "hidden", or choose with variables=.'
             )
 
+    def _hardly_moved(self) -> list[str]:
+        if not self.is_still.any():
+            return []
+        meant = ' If the kernel is not meant to update them, make them "hidden".'
+        return [
+            f"The chains hardly moved {self._names(self.is_still)} from the true values, or the "
+            "simulations are too few to show that they did. Ranks in such chains are uniform, "
+            "right or wrong. Raise thin= in FromTruth or KernelCheck, or run more simulations."
+            + meant
+            * (self.from_truth == "kernel")
+        ]
+
     def _blind_spots(self) -> list[str]:
         found = self.found
         if not found.tested.any():
@@ -282,6 +312,13 @@ class _Judgement:
 
     def _notes(self) -> list[str]:
         found, run, notes = self.found, self.run, list(self.waivers)
+        if self.from_truth:
+            notes.append(_SCOPES[self.from_truth])
+        if run and run.held:
+            notes.append(
+                "Discrete parameters stayed at their true values, and are untested: "
+                f"{listing(run.held)}."
+            )
         if run and run.stopped:
             notes.append(f"The run stopped early, by an anytime-valid test at {found.alpha:g}.")
         if run and run.n_bad_fits:
@@ -298,10 +335,13 @@ class _Judgement:
                 f"This subset leaves out {counted(run.n_left_out, 'simulation')}. Choosing by "
                 "the data keeps the check valid; choosing by true values or ranks does not."
             )
-        if found.tied.any():
+        tied = found.tied & ~self.is_still
+        if run and run.held:
+            tied &= [array_name(name) not in run.held for name in self.rows.names]
+        if tied.any():
             notes.append(
-                f"{counted(int(found.tied.sum()), 'variable')} untested, because the draws always "
-                f"tie with the truth, up to rounding: {self._names(found.tied)}."
+                f"{counted(int(tied.sum()), 'variable')} untested, because the draws always "
+                f"tie with the truth, up to rounding: {self._names(tied)}."
             )
         if found.underflows.any() and not found.excused.any():
             notes.append(

@@ -115,7 +115,7 @@ def default_diagnostics(stats: pd.DataFrame, n_retries: Array) -> pd.DataFrame:
         return result
 
     has_na = stats["has_na"].to_numpy() & ~has_attribute(stats, NA_VALID)
-    undefined = stats["rhat"].isna().to_numpy(copy=True)
+    undefined = stats["rhat"].isna().to_numpy() & ("movement" not in stats)  # such chains have none
     if undefined.any():
         undefined &= ~is_tied(*(stats[column].to_numpy() for column in TIE_COLUMNS))
         for expected in (POSSIBLY_CONSTANT, NA_VALID, INF_VALID):

@@ -12,6 +12,7 @@ from sbcframe.tables import safeguards
 from sbcframe.tables.autocorrelation import Mixing
 from sbcframe.tables.covariates import GivenCovariate
 from sbcframe.tables.dependence import Dependence
+from sbcframe.tables.movement import assured_movement
 from sbcframe.tables.rank_table import RankTable
 from sbcframe.tables.rank_tests import run_rank_tests
 from sbcframe.tables.source import RunContext, choose_rows
@@ -30,6 +31,8 @@ class Rejections:
         The other tests, with ``p_adjusted``, and ``failed`` where nothing excuses a rejection.
     own_failed, failed : ndarray
         The variables that fail by their own ranks, and those that fail by these or by dependence.
+    movement : ndarray
+        How far each variable's chains from the truth have moved, from 0 to 1.
     doubted : ndarray
         Those that are rejected, but perhaps only because of dependent draws or underflow.
     """
@@ -51,6 +54,8 @@ class Rejections:
         self.mixing, self.underflows = Mixing(rows), safeguards.underflows(rows)
         self._arrays = np.array([array_name(name) for name in rows.names], object)
         self.is_quantity = np.array([self._is_quantity(name) for name in rows.names])
+        of_kernel = ~self.is_quantity & bool(run and run.from_truth == "kernel")
+        self.movement = assured_movement(rows, self.tied, of_kernel)
         # A truth of exactly 0 is outside the model, also for the quantities that read it.
         excused = self.underflows | (self.is_quantity & self.underflows.any())
 

@@ -12,6 +12,7 @@ from sbcframe.tables.dependence import ESTIMATE
 from sbcframe.tables.rejections import DEPENDENCE_SHARE, Rejections
 
 _GROSS_SHIFT = 1.0  # in posterior standard deviations
+_SLOW_MOVEMENT = 0.5
 _SEQUENTIAL_COST = 30  # the anytime-valid tests are about as sensitive as the others at level / 30
 
 
@@ -32,7 +33,10 @@ class Sensitivity:
             (found.rows.count(found.mixing.is_low) > ranks.n_sims / 4)[tested].any()
         )
         self._useful_draws = 1 if self._is_sticky else self._max_rank
-        self._shift = detectable_shift(self._n_sims, self._useful_draws, self._level)
+        self._movement = float(found.movement[tested].min())
+        self._shift = (
+            detectable_shift(self._n_sims, self._useful_draws, self._level) / self._movement
+        )
 
     def problem(self) -> str:
         """Say so if the run is too small to mean anything."""
@@ -40,6 +44,10 @@ class Sensitivity:
             return ""
         draws = "dependent draws" if self._is_sticky else f"max_rank {self._max_rank:,}"
         advice = "Run more, or take more draws." if self._useful_draws < 9 else "Run more."
+        if self._movement < _SLOW_MOVEMENT:
+            slowest = np.where(self._found.tested, self._found.movement, 1).argmin()
+            draws = f"slow chains for {list(self._found.rows.labels.values())[slowest]}"
+            advice = "Run more, or raise thin= in FromTruth or KernelCheck."
         return (
             f"Too few simulations: with {self._n_sims:,} ({draws}), even a bias of a whole "
             f"posterior sd could go unseen. {advice}"
@@ -51,6 +59,7 @@ class Sensitivity:
             np.array(self._level), -self._found.mixing.shift[self._found.tested].max()
         )
         low, high = detectable_scale(self._n_sims, self._max_rank, max(float(level), 1e-300))
+        low, high = low ** (1 / self._movement), high ** (1 / self._movement)
         widths = f"a posterior sd {low:.2f} to {high:.2f} times the right one"
         if self._is_sticky or not low:
             widths = "any error in the posterior sd"
@@ -71,6 +80,7 @@ class Sensitivity:
             return ""
         limit = detectable_correlation(self._n_sims, self._alpha * DEPENDENCE_SHARE * min(trends))
         limit *= math.sqrt(1 + 2.1 / self._useful_draws)  # the noise in a rank among few draws
+        limit /= self._movement
         what = (
             "the estimate"
             if list(levels) == [ESTIMATE]

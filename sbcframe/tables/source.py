@@ -54,6 +54,9 @@ class RunContext:
     divergent_shares: Array  # of each fit's transitions
     inner_rhats: Array  # each fit's worst R-hat by the backend's own diagnostics, or NaN
     has_modes: Callable[[int, str], bool | None]  # whether a fit's chains mix, but not together
+    from_truth: str  # what chains from the truth have checked, if any: "model" or "kernel"
+    held: tuple[str, ...]  # the parameters that those could not move
+    contradictions: Mapping[int, list[str]]  # by sim_id
 
 
 def context_of(x: Source) -> RunContext | None:

@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 
 from sbcframe.arguments import listing, whole_number
-from sbcframe.concepts.backend import Backend, backend_name, check_members, require_backend
+from sbcframe.concepts.backend import (
+    Backend,
+    backend_name,
+    check_members,
+    require_backend,
+    subject_of,
+)
 from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.generator import Generator, generate_datasets
@@ -59,7 +65,9 @@ class _Inspection:
     def __init__(self, backend: Backend, datasets: Datasets) -> None:
         self.backend, self.datasets = backend, datasets
         thin_ranks = backend.default_thin_ranks
-        self.settings = Settings(backend, None, backend.iid_draws, thin_ranks)
+        self.settings = Settings(
+            backend, None, backend.iid_draws, thin_ranks, from_truth=subject_of(backend)
+        )
         self.pipeline = Pipeline(self.settings, datasets)
         self.streams = [self.settings.stream(origin.key) for origin in datasets.origins]
 
@@ -84,7 +92,8 @@ class _Inspection:
                 yield f"Its draws lack {name!r}. Is {close[0]!r} a misspelling?"
         stream_problems = list(self._stream_problems(draws))
         yield from stream_problems
-        yield from self._input_problems()
+        if not self.settings.from_truth:
+            yield from self._input_problems()
         if self.backend.iid_draws:
             yield from _dependence_problems(draws, list(self.datasets.shapes))
         try:

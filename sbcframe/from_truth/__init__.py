@@ -1,0 +1,1 @@
+"""Checks by short chains that start at the true values."""
