@@ -18,11 +18,11 @@ from sbcframe.bayes_factors.variables import (
 from sbcframe.concepts.datasets import (
     Datasets,
     read_data,
-    read_variables,
     require_datasets,
     with_distinct_keys,
 )
 from sbcframe.concepts.generator import Generator, require_generator
+from sbcframe.concepts.read_simulations import read_variables
 from sbcframe.concepts.schema import Schema
 from sbcframe.concepts.streams import ImplicitGenerators, rng_for
 from sbcframe.errors import InputError

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from sbcframe.arguments import counted, describe, listing
 from sbcframe.concepts.derived import DerivedQuantities, parts_of
+from sbcframe.concepts.read_simulations import count_simulations, data_by_simulation, read_truths
 from sbcframe.concepts.schema import (
     Coordinates,
     GivenAttributes,
@@ -20,7 +21,7 @@ from sbcframe.concepts.schema import (
     Shape,
 )
 from sbcframe.concepts.streams import Key, derive
-from sbcframe.concepts.values import as_numbers, copied, frozen, read_only
+from sbcframe.concepts.values import copied, frozen, read_only
 from sbcframe.errors import HashError, InputError
 from sbcframe.hashing import data_digest, hash_content
 from sbcframe.maths.arrays import Array
@@ -55,10 +56,11 @@ class Datasets:
 
     Parameters
     ----------
-    variables : dict of str to array_like
-        The true values, each with a leading simulation axis.
-    generated : list of dict or DataFrame
-        The data of each simulation.
+    variables : dict of str to array_like, DataFrame or array
+        The true values, each with a leading simulation axis. A bare array is called ``theta``.
+    generated : list, dict of str to array_like, or array
+        A dict or DataFrame for each simulation, or arrays with a leading simulation axis. A bare
+        array is called ``y``.
     var_attributes : dict, optional
         Attributes by variable name, such as ``{"k": ["binary", "possibly_constant"]}``.
     dquants : DerivedQuantities, optional
@@ -76,22 +78,18 @@ class Datasets:
 
     def __init__(
         self,
-        variables: Mapping[str, ArrayLike],
-        generated: Sequence[Any],
+        variables: Mapping[str, ArrayLike] | pd.DataFrame | ArrayLike,
+        generated: Sequence[Any] | Mapping[str, Any] | ArrayLike,
         var_attributes: GivenAttributes | None = None,
         dquants: DerivedQuantities | None = None,
         *,
         dims: GivenDims | None = None,
         coords: GivenCoords | None = None,
     ) -> None:
-        if isinstance(generated, Mapping | pd.DataFrame) or not hasattr(generated, "__iter__"):
-            raise InputError(
-                f"generated must be a list with one dict per simulation, not {describe(generated)}."
-            )
+        arrays = read_truths(variables)
         data: list[Any] = []
-        for index, given in enumerate(generated):
+        for index, given in enumerate(data_by_simulation(generated, count_simulations(arrays))):
             data.append(read_data(given, f"generated[{index}]", data[-1] if data else None))
-        arrays = read_variables(variables, "variables")
         for name, array in arrays.items():
             if array.shape[:1] != (len(data),):
                 raise InputError(
@@ -305,20 +303,6 @@ def select_positions(index: Any, n_sims: int) -> Array:
             "model. For more simulations, call generate_datasets with start= or another seed."
         )
     return positions
-
-
-def read_variables(variables: object, what: str) -> dict[str, Array]:
-    """Check and copy a dict of true values."""
-    if isinstance(variables, pd.DataFrame):
-        variables = dict(variables.items())
-    if not isinstance(variables, Mapping) or not variables:
-        raise InputError(f"{what} must be a dict of true values, not {describe(variables)}.")
-    arrays = {}
-    for name, value in variables.items():
-        if not isinstance(name, str):
-            raise InputError(f"The names in {what} must be text, not {describe(name)}.")
-        arrays[name] = as_numbers(value, f"{name!r} in {what}")
-    return arrays
 
 
 def read_data(generated: object, what: str, previous: Any) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from sbcframe.arguments import check_signature, describe, listing, whole_number
-from sbcframe.concepts.datasets import Datasets, Origin, read_data, read_variables
+from sbcframe.concepts.datasets import Datasets, Origin, read_data
 from sbcframe.concepts.derived import DerivedQuantities
+from sbcframe.concepts.read_simulations import read_variables
 from sbcframe.concepts.schema import Schema
 from sbcframe.concepts.streams import ImplicitGenerators, Key, derive, rng_for
 from sbcframe.errors import InputError, SBCWarning

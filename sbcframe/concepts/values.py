@@ -19,19 +19,34 @@ def as_numbers(value: Any, what: str) -> Array:
     """Return a copy of `value` as an array of booleans, integers or floats."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value.copy()
-    if hasattr(value, "detach"):  # a torch tensor, which may track gradients
-        value = value.detach()
+    return viewed_as_numbers(value, what).copy()
+
+
+def viewed_as_numbers(value: Any, what: str) -> Array:
+    """Do as `as_numbers` does, but share the memory of `value` where that is possible."""
     if isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
     try:
-        array = np.asarray(value).copy()
+        array = np.asarray(detached(value))
         if array.dtype.kind == "O" and value is not None:
             array = np.where(pd.isna(array), np.nan, array).astype(float)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{what} must be a regular array of numbers: {error}") from error
     if array.dtype.kind not in "biuf":
         raise InputError(f"{what} must hold real numbers, not {describe(value)}.")
     return array
+
+
+def detached(value: Any) -> Any:
+    """Free a torch tensor from its gradients and its device. Other values stay as they are."""
+    value = value.detach() if hasattr(value, "detach") else value
+    return value.cpu() if hasattr(value, "cpu") else value
+
+
+def is_bare_array(value: object) -> bool:
+    """Tell whether this is one array with no names, from NumPy, JAX, torch or the like."""
+    has_objects = getattr(getattr(value, "dtype", None), "kind", "") in ("O", "V")
+    return hasattr(value, "__array__") and hasattr(value, "dtype") and not has_objects
 
 
 def read_only(array: Array) -> Array:

@@ -3,15 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from sbcframe.arguments import describe, listing
 from sbcframe.concepts.backend import default_thinning
-from sbcframe.concepts.datasets import Datasets, read_variables
+from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.derived import DerivedQuantities
 from sbcframe.concepts.read_draws import read_draws
+from sbcframe.concepts.read_simulations import count_simulations, read_truths
 from sbcframe.concepts.schema import GivenAttributes, GivenCoords, GivenDims
+from sbcframe.concepts.values import is_bare_array, viewed_as_numbers
 from sbcframe.errors import InputError
 from sbcframe.results.refitting import recompute
 from sbcframe.results.results import Results
@@ -22,10 +24,10 @@ from sbcframe.storage.fits import FitStore
 
 
 def results_from_draws(
-    variables: Mapping[str, ArrayLike] | Datasets,
-    draws: Mapping[str, Any] | Sequence[Any],
+    variables: Mapping[str, ArrayLike] | pd.DataFrame | ArrayLike | Datasets,
+    draws: Mapping[str, Any] | Sequence[Any] | ArrayLike,
     *,
-    generated: Sequence[Any] | None = None,
+    generated: Sequence[Any] | Mapping[str, Any] | ArrayLike | None = None,
     iid_draws: bool = False,
     dquants: DerivedQuantities | None = None,
     thin_ranks: int | Literal["auto"] | None = None,
@@ -40,13 +42,14 @@ def results_from_draws(
 
     Parameters
     ----------
-    variables : dict of str to array_like, or Datasets
-        The true values, shaped ``(simulations, *shape)``.
-    draws : dict of str to array_like, or list
+    variables : dict of str to array_like, DataFrame, array or Datasets
+        The true values, shaped ``(simulations, *shape)``. A bare array is called ``theta``.
+    draws : dict of str to array_like, array or list
         Arrays shaped ``(simulations, draws, *shape)`` or ``(simulations, chains, draws, *shape)``,
-        or one fit per simulation in any form that `read_draws` takes.
-    generated : list of dict or DataFrame, optional
-        Each simulation's data, if the derived quantities need them.
+        or one fit per simulation in any form that `read_draws` takes. A bare array is the draws
+        of the only variable. Arrays may come from NumPy, JAX or torch.
+    generated : list, dict of str to array_like, or array, optional
+        The data, as in `Datasets`. The verdict looks for errors that depend on them.
     iid_draws : bool, default False
         Whether the draws are independent, as a network's are. If not, they are thinned.
     dquants, thin_ranks, ensure_num_ranks_divisor, index_base, seed
@@ -70,7 +73,7 @@ def results_from_draws(
     )
     run, shapes = Run(settings, FitStore(), len(datasets), "another program"), datasets.shapes
     records = [Record(settings.stream(origin.key)) for origin in datasets.origins]
-    for sim_id, fit in enumerate(_by_simulation(draws, len(datasets))):
+    for sim_id, fit in enumerate(_by_simulation(draws, datasets)):
         try:
             records[sim_id].set_fit(read_draws(fit, shapes))
         except InputError as error:
@@ -79,34 +82,53 @@ def results_from_draws(
     return Results(datasets, *recompute(datasets, records, [run] * len(records), dquants, {}))
 
 
-def _datasets(
-    variables: Mapping[str, ArrayLike] | Datasets, generated: Any, **description: Any
-) -> Datasets:
+def _datasets(variables: Any, generated: Any, **description: Any) -> Datasets:
     if isinstance(variables, Datasets):
         arguments = {"generated": generated, **description}
         if given := [name for name, value in arguments.items() if value is not None]:
             raise InputError(f"Datasets carry their own {listing(given)}: omit those.")
         return variables
-    truths = read_variables(variables, "variables")
+    truths = read_truths(variables)
     if generated is None:
-        generated = [{}] * len(np.atleast_1d(next(iter(truths.values()))))
+        generated = [{}] * count_simulations(truths)
     return Datasets(truths, generated, **description)
 
 
-def _by_simulation(draws: Mapping[str, Any] | Sequence[Any], n_sims: int) -> Sequence[Any]:
+def _by_simulation(draws: Any, datasets: Datasets) -> Sequence[Any]:
+    n_sims = len(datasets)
     if isinstance(draws, Sequence):
         if len(draws) != n_sims:
             raise InputError(f"There are {n_sims:,} simulations, but {len(draws):,} fits.")
-        return draws
+        return [_named(fit, datasets) for fit in draws]
+    draws = _named(draws, datasets)
     if not isinstance(draws, Mapping):
         raise InputError(
-            f"draws must be a dict of arrays by variable name, or a list with one fit per "
-            f"simulation, not {describe(draws)}."
+            f"draws must be an array, a dict of arrays by variable name, or a list with one fit "
+            f"per simulation, not {describe(draws)}."
         )
-    for name, array in draws.items():
-        if not hasattr(array, "__len__") or len(array) != n_sims:
+    arrays = {
+        name: value
+        if isinstance(value, list | tuple)  # its fits may differ in length
+        else viewed_as_numbers(value, f"The draws of {name!r}")
+        for name, value in draws.items()
+    }
+    for name, array in arrays.items():
+        shape = (len(array),) if isinstance(array, list | tuple) else array.shape
+        if shape[:1] != (n_sims,):
             raise InputError(
-                f"The draws of {name!r} have shape {np.shape(array)}, but their first axis must "
+                f"The draws of {name!r} have shape {shape}, but their first axis must "
                 f"be the {n_sims:,} simulations. Are simulations and draws transposed?"
             )
-    return [{name: array[sim_id] for name, array in draws.items()} for sim_id in range(n_sims)]
+    return [{name: array[sim_id] for name, array in arrays.items()} for sim_id in range(n_sims)]
+
+
+def _named(draws: Any, datasets: Datasets) -> Any:
+    """Give a bare array of draws the name of the only variable."""
+    if not is_bare_array(draws) or hasattr(draws, "dims"):  # xarray names its own axes
+        return draws
+    if len(datasets.shapes) > 1:
+        raise InputError(
+            f"A bare array of draws could belong to any of {listing(datasets.shapes)}. "
+            "Give a dict of arrays by variable name."
+        )
+    return dict.fromkeys(datasets.shapes, draws)

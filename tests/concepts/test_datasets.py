@@ -78,4 +78,4 @@ def test_lengths_must_agree():
     with pytest.raises(sbc.InputError, match=r"'mu' has shape \(3,\).* 2 simulations"):
         sbc.Datasets({"mu": np.zeros(3)}, [{}, {}])
     with pytest.raises(sbc.InputError, match="one dict per simulation"):
-        sbc.Datasets({"mu": np.zeros(3)}, {"y": np.zeros(3)})
+        sbc.Datasets({"mu": np.zeros(3)}, {"y": np.zeros(4)})
