@@ -21,7 +21,7 @@ from sbcframe.concepts.schema import (
     Shape,
 )
 from sbcframe.concepts.streams import Key, derive
-from sbcframe.concepts.values import copied, frozen, read_only
+from sbcframe.concepts.values import copied, frozen, read_only, stan_hint
 from sbcframe.errors import HashError, InputError
 from sbcframe.hashing import data_digest, hash_content
 from sbcframe.maths.arrays import Array
@@ -58,6 +58,8 @@ class Datasets:
     ----------
     variables : dict of str to array_like, DataFrame or array
         The true values, each with a leading simulation axis. A bare array is called ``theta``.
+        A table has a row per simulation, and its columns ``x[1]``, ``x[2]`` or ``x.1``, ``x.2``
+        become the array ``x``.
     generated : list, dict of str to array_like, or array
         A dict or DataFrame for each simulation, or arrays with a leading simulation axis. A bare
         array is called ``y``.
@@ -220,7 +222,7 @@ class _DataView(Sequence[Any]):
 
 
 def bind_datasets(*parts: Datasets) -> Datasets:
-    """Join datasets that have the same variables, in the order given.
+    """Join datasets that have the same variables and attributes, in the order given.
 
     Parameters
     ----------
@@ -240,6 +242,7 @@ def bind_datasets(*parts: Datasets) -> Datasets:
             raise InputError(
                 f"Parts must have the same variables and shapes, not {shapes} and {part.shapes}."
             )
+        _require_equal_attributes(parts[0].var_attributes, part.var_attributes)
     origins = [origin for part in parts for origin in part.origins]
     seen = set()
     for _, seed, number, _ in origins:
@@ -257,6 +260,19 @@ def bind_datasets(*parts: Datasets) -> Datasets:
         functools.reduce(Schema.merged, (part.schema for part in parts)),
         _common_defaults(parts),
     )
+
+
+def _require_equal_attributes(
+    first: Mapping[str, tuple[str, ...]], second: Mapping[str, tuple[str, ...]]
+) -> None:
+    """Joining them would let one part's "hidden" or "na_valid" excuse the faults of the other."""
+    for name in (*first, *second):
+        own, other = sorted(set(first.get(name, ()))), sorted(set(second.get(name, ())))
+        if own != other:
+            raise InputError(
+                f"The attributes of {name!r} differ between the parts: {own} and {other}. Give "
+                "all parts the same var_attributes."
+            )
 
 
 def _common_defaults(parts: Sequence[Datasets]) -> DerivedQuantities | None:
@@ -313,6 +329,7 @@ def read_data(generated: object, what: str, previous: Any) -> Any:
         return frozen(dict(generated), previous)
     raise InputError(
         f'{what} must be a dict such as {{"y": y}} or a DataFrame, not {describe(generated)}.'
+        f"{stan_hint(generated)}"
     )
 
 

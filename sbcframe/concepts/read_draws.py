@@ -2,17 +2,17 @@
 
 import contextlib
 import math
-from collections import defaultdict
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from sbcframe.arguments import describe, listing
+from sbcframe.concepts.columns import gather_elements
 from sbcframe.concepts.draws import Draws
-from sbcframe.concepts.schema import Shape, array_name, element_names, split_name
-from sbcframe.concepts.values import as_numbers
+from sbcframe.concepts.schema import Shape, split_column
+from sbcframe.concepts.values import as_numbers, stan_hint, viewed_as_numbers
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 
@@ -20,6 +20,8 @@ _MOST_EVIDENT_CHAINS = 16  # too few to be a fit's draws
 # The bookkeeping columns of ArviZ, R's posterior and CmdStanPy.
 _CHAIN_COLUMNS = ("chain", ".chain", "chain__")
 _DRAW_COLUMNS = (".iteration", "iter__", "draw", ".draw", "draw__")
+
+_Reader: TypeAlias = Callable[[Any, str], Array]  # `as_numbers`, or its form that makes no copy
 
 
 def read_draws(fit: Any, shapes: Mapping[str, Shape] | None = None) -> Draws:
@@ -30,7 +32,7 @@ def read_draws(fit: Any, shapes: Mapping[str, Shape] | None = None) -> Draws:
     fit : object
         A dict of arrays shaped ``(draws, *shape)`` or ``(chains, draws, *shape)``, ArviZ
         ``InferenceData``, an xarray ``DataTree`` or ``Dataset``, a DataFrame with columns such as
-        ``mu[1]``, or `Draws`.
+        ``mu[1]`` or ``mu.1``, or `Draws`.
     shapes : dict of str to tuple, optional
         The shape of each true value. At least one of these names must be in the fit. Plain arrays
         need this unless it is clear which axes are chains and draws.
@@ -41,6 +43,11 @@ def read_draws(fit: Any, shapes: Mapping[str, Shape] | None = None) -> Draws:
         All the fit's variables, also those with no true value.
     """
     return with_diverging(_read(fit, shapes or {}), shapes or {})
+
+
+def view_draws(fit: Mapping[str, Any], shapes: Mapping[str, Shape]) -> Draws:
+    """Read a dict of arrays as `read_draws` does, but share their memory where that is possible."""
+    return with_diverging(_read_arrays(fit, shapes, viewed_as_numbers), shapes)
 
 
 def with_diverging(draws: Draws, variables: Collection[str]) -> Draws:
@@ -70,31 +77,38 @@ def _read(fit: Any, shapes: Mapping[str, Shape]) -> Draws:
     raise InputError(
         f"Cannot read draws from {describe(fit)}. Return a dict of arrays by variable name "
         f"({listing(shapes)}), a DataFrame, ArviZ or xarray data, or Draws; "
-        "or convert the fit in the backend's to_draws."
+        f"or convert the fit in the backend's to_draws.{stan_hint(fit)}"
     )
 
 
-def _read_arrays(fit: Mapping[str, Any], shapes: Mapping[str, Shape]) -> Draws:
+def _read_arrays(
+    fit: Mapping[str, Any], shapes: Mapping[str, Shape], read: _Reader = as_numbers
+) -> Draws:
     shapes = shapes or _evident_shapes(fit)
-    if not fit.keys() <= shapes.keys():
-        arrays = {array_name(name) for name in fit if isinstance(name, str)}
-        elements = (arrays - fit.keys()) & shapes.keys()
-        if elements:
-            columns = {
-                label: _by_chain(label, value, ())
-                for label, value in fit.items()
-                if label not in shapes and array_name(str(label)) in elements
-            }
-            whole = {name: value for name, value in fit.items() if name not in columns}
-            fit = whole | _gather_elements(columns, shapes)
-    shared = {n: _by_chain(n, fit[n], shapes[n]) for n in _shared_names(fit, shapes)}
-    if len({array.shape[:2] for array in shared.values()}) > 1:
-        Draws(shared)  # raises the error that names the two variables
+    if labels := _element_labels(fit, shapes):
+        columns = {label: _by_chain(label, fit[label], (), read) for label in labels}
+        _require_one_layout(columns)
+        whole = {name: value for name, value in fit.items() if name not in columns}
+        fit = whole | gather_elements(columns, shapes, shapes)
+    shared = {n: _by_chain(n, fit[n], shapes[n], read) for n in _shared_names(fit, shapes)}
+    _require_one_layout(shared)
     if len(shared) == len(fit):
         return Draws.from_checked(shared, {})
     layout = next(iter(shared.values())).shape[:2]
-    others = _per_draw({name: fit[name] for name in fit if name not in shared}, layout)
+    others = _per_draw({name: fit[name] for name in fit if name not in shared}, layout, read)
     return Draws.from_checked(shared | others, {})
+
+
+def _element_labels(fit: Mapping[str, Any], shapes: Mapping[str, Shape]) -> list[str]:
+    """Return the entries that are elements of a true variable which the fit lacks as a whole."""
+    lacking = shapes.keys() - fit.keys()
+    others = (label for label in fit if isinstance(label, str) and label not in shapes)
+    return [label for label in others if split_column(label)[0] in lacking] if lacking else []
+
+
+def _require_one_layout(arrays: Mapping[str, Array]) -> None:
+    if len({array.shape[:2] for array in arrays.values()}) > 1:
+        Draws(arrays)  # raises the error that names the two variables
 
 
 def _evident_shapes(fit: Mapping[str, Any]) -> dict[str, Shape]:
@@ -120,9 +134,9 @@ def _shared_names(fit: Mapping[str, Any], shapes: Mapping[str, Shape]) -> list[s
     return names
 
 
-def _by_chain(name: str, value: Any, shape: Shape) -> Array:
+def _by_chain(name: str, value: Any, shape: Shape, read: _Reader) -> Array:
     """Give a plain array the layout (chains, draws, *shape)."""
-    array = as_numbers(value, f"The draws of {name!r}")
+    array = read(value, f"The draws of {name!r}")
     if math.prod(shape) == 1:
         leading = array.shape
         while len(leading) > 1 and leading[-1] == 1:
@@ -146,12 +160,14 @@ def _by_chain(name: str, value: Any, shape: Shape) -> Array:
     )
 
 
-def _per_draw(values: Mapping[Any, Any], layout: Shape) -> dict[str, Array]:
+def _per_draw(
+    values: Mapping[Any, Any], layout: Shape, read: _Reader = as_numbers
+) -> dict[str, Array]:
     """Keep the entries with numbers for each draw; a fit may hold a run time or a message too."""
     kept = {}
     for name, value in values.items():
         with contextlib.suppress(InputError):
-            array = as_numbers(value, name)
+            array = read(value, name)
             if array.shape[:2] == layout:
                 kept[str(name)] = array
             elif layout == (1, *array.shape[:1]):
@@ -162,8 +178,10 @@ def _per_draw(values: Mapping[Any, Any], layout: Shape) -> dict[str, Array]:
 def _conform(draws: Draws, shapes: Mapping[str, Shape]) -> Draws:
     """Check draws whose chains are known against the true shapes."""
     variables = dict(draws)
-    for name in _shared_names(draws, shapes):
-        array, shape = draws[name], shapes[name]
+    labels = [label for label in _element_labels(draws, shapes) if draws[label].ndim == 2]
+    variables |= gather_elements({label: variables.pop(label) for label in labels}, shapes, shapes)
+    for name in _shared_names(variables, shapes):
+        array, shape = variables[name], shapes[name]
         if array.shape[2:] != shape and not math.prod(array.shape[2:]) == math.prod(shape) == 1:
             raise InputError(
                 f"The draws of {name!r} have shape {array.shape} as (chains, draws, ...), but its "
@@ -230,46 +248,8 @@ def _read_table(table: pd.DataFrame, shapes: Mapping[str, Shape]) -> Draws:
         str(label): as_numbers(column.to_numpy(), f"Column {label!r}").reshape(len(lengths), -1)
         for label, column in table.items()
         if label not in chain + draw
-        and (pd.api.types.is_numeric_dtype(column) or array_name(str(label)) in shapes)
+        and (pd.api.types.is_numeric_dtype(column) or split_column(str(label))[0] in shapes)
     }
     statistics = [label for label in columns if label.endswith("__") and label not in shapes]
     sample_stats = {label.removesuffix("__"): columns.pop(label) for label in statistics}
-    return Draws(_gather_elements(columns, shapes), sample_stats)
-
-
-def _gather_elements(columns: Mapping[str, Array], shapes: Mapping[str, Shape]) -> dict[str, Array]:
-    """Build arrays from (chains, draws) columns with labels numbered from 0 or from 1."""
-    groups: dict[str, dict[Shape, str]] = defaultdict(dict)
-    for label in columns:
-        name, index = (label, ()) if label in shapes else split_name(label)
-        if groups[name].setdefault(index, label) != label:
-            raise InputError(f"The columns {groups[name][index]!r} and {label!r} name one element.")
-    arrays = {}
-    for name, labels in groups.items():
-        indices = sorted(labels)
-        shape = _filled_shape(indices)
-        wanted = shapes.get(name, shape)
-        if shape is not None and (shape == wanted or len(indices) == math.prod(wanted or ()) == 1):
-            stacked = np.stack([columns[labels[index]] for index in indices], axis=-1)
-            arrays[name] = stacked.reshape(stacked.shape[:2] + shape)
-        elif name in shapes:
-            raise InputError(
-                f"The fit's columns {listing(labels.values())} do not fill {name!r}, whose true "
-                f"value has shape {shapes[name]}, so their places are ambiguous. Return every "
-                f"element ({listing(element_names(name, shapes[name]), 4)}), numbered "
-                "from 0 or from 1."
-            )
-        else:
-            arrays.update({label: columns[label] for label in labels.values()})
-    return arrays
-
-
-def _filled_shape(indices: list[Shape]) -> Shape | None:
-    """Return the shape of the array that sorted, distinct indices fill completely, if any."""
-    for base in (0, 1):
-        shape = tuple(i + 1 - base for i in indices[-1])
-        if math.prod(shape) == len(indices) and indices == [
-            tuple(i + base for i in index) for index in np.ndindex(shape)
-        ]:
-            return shape
-    return None
+    return Draws(gather_elements(columns, shapes, shapes), sample_stats)

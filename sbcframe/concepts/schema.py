@@ -29,6 +29,10 @@ NA_VALID = "na_valid"
 INF_VALID = "inf_valid"
 _KNOWN_ATTRIBUTES = (POSSIBLY_CONSTANT, BINARY, HIDDEN, NA_VALID, INF_VALID)
 
+# The quantity that `results_from_draws` makes of an approximation's own log density. Its leftmost
+# intervals are the regions of highest density.
+NEG_LOG_DENSITY = "neg_log_density"
+
 Shape: TypeAlias = tuple[int, ...]
 Attributes: TypeAlias = dict[str, tuple[str, ...]]
 Coordinates: TypeAlias = tuple[str | int | float, ...]
@@ -38,6 +42,7 @@ GivenCoords: TypeAlias = Mapping[str, Any]
 Variables: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]]
 
 _ELEMENT = re.compile(r"(.+)\[\s*(\d+(?:\s*,\s*\d+)*)\s*\]", re.DOTALL)
+_DOTTED_ELEMENT = re.compile(r"(.+?)\.(\d+(?:\.\d+)*)\.?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -137,6 +142,13 @@ def split_name(name: str) -> tuple[str, Shape]:
     """Return the array and the index of a positional name. A scalar's index is empty."""
     match = _ELEMENT.fullmatch(name)
     return (match[1], tuple(map(int, match[2].split(",")))) if match else (name, ())
+
+
+@functools.lru_cache(maxsize=65536)
+def split_column(name: str) -> tuple[str, Shape]:
+    """Do the same, also for CmdStan's ``m.2.3`` and for ``m.2.3.``, R's form of ``m[2,3]``."""
+    match = _DOTTED_ELEMENT.fullmatch(name)
+    return (match[1], tuple(map(int, match[2].split(".")))) if match else split_name(name)
 
 
 def array_name(name: str) -> str:

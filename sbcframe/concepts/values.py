@@ -1,6 +1,8 @@
 """Turning what users' code returns into arrays, and keeping simulated data safe from writes."""
 
 import copy
+import mmap
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -47,6 +49,25 @@ def is_bare_array(value: object) -> bool:
     """Tell whether this is one array with no names, from NumPy, JAX, torch or the like."""
     has_objects = getattr(getattr(value, "dtype", None), "kind", "") in ("O", "V")
     return hasattr(value, "__array__") and hasattr(value, "dtype") and not has_objects
+
+
+def is_mapped(array: Array) -> bool:
+    """Tell whether an array is a view of a memory-mapped file."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return isinstance(owner, mmap.mmap)
+
+
+def stan_hint(value: object) -> str:
+    """Return the end of an error's message, if `value` is a path, paths or a CmdStanPy fit."""
+    value = value[0] if isinstance(value, list | tuple) and value else value
+    if isinstance(value, str | os.PathLike) or type(value).__module__.startswith("cmdstanpy."):
+        return (
+            " For Stan's files and CmdStanPy's fits, use results_from_stan or read_fit, which are "
+            "in sbcframe_backends.stan."
+        )
+    return ""
 
 
 def read_only(array: Array) -> Array:

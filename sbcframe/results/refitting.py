@@ -20,6 +20,7 @@ from sbcframe.errors import FitError, InputError, SBCWarning
 from sbcframe.executor.executor import Executor
 from sbcframe.hashing import fingerprint
 from sbcframe.maths.convergence import convergence
+from sbcframe.results.own_density import density_task, rank_densities, with_density_rows
 from sbcframe.results.run import Run
 from sbcframe.stages.capture import SILENT
 from sbcframe.stages.copies import private_copy
@@ -29,6 +30,8 @@ from sbcframe.stages.record import Record, Status, Task
 from sbcframe.stages.settings import Settings
 from sbcframe.stages.statistics import assemble
 from sbcframe.tables.convergence import BAD_RHAT
+
+OUTSIDE = "another program"  # in place of a backend's name
 
 
 def refit(
@@ -43,6 +46,8 @@ def refit(
     settings = run.settings
     if backend is not None:
         settings = dataclasses.replace(settings, backend=require_backend(backend))
+    elif run.backend_name == OUTSIDE:
+        raise InputError("These draws were made by another program: pass backend= to fit again.")
     elif settings.backend is None:
         raise InputError("These results were loaded, and hold no code: pass backend= again.")
     pipeline, simulation = Pipeline(settings, datasets), datasets.simulation(sim_id)
@@ -129,12 +134,15 @@ def recompute(
     """Rank the kept draws again, with other quantities or settings."""
     changed = {run: _changed(run, dquants, changes) for run in dict.fromkeys(runs)}
     renewed, any_ranked = list(records), False
+    densities: dict[int, Task] = {}
 
     def task(sim_id: int) -> Task:
         kept = kept_fit(datasets, sim_id, records[sim_id], runs[sim_id])
         renewed[sim_id] = dataclasses.replace(
             records[sim_id], status=Status.FITTED, draws=kept.draws, cdf=kept.cdf, rank_log=SILENT
         )
+        if density := density_task(sim_id, renewed[sim_id]):
+            densities[sim_id] = density
         return datasets.simulation(sim_id), renewed[sim_id]
 
     fitted = [sim_id for sim_id, record in enumerate(records) if not record.fit_log.error]
@@ -147,9 +155,13 @@ def recompute(
                 if record.input_error and not any_ranked:
                     raise InputError(record.input_error)
                 record.draws = records[simulation.sim_id].draws
+        rank_densities(
+            [densities[i] for i in sim_ids if i in densities and renewed[i].rows], settings
+        )
     if fitted and not any_ranked:
         raise FitError(f"The derived quantities failed on every fit:\n{renewed[fitted[0]].error}")
-    return *take_tables(renewed), renewed, [changed[run] for run in runs]
+    stats, array_stats = take_tables(renewed)
+    return with_density_rows(stats, densities), array_stats, renewed, [changed[run] for run in runs]
 
 
 def take_tables(records: Sequence[Record]) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sbcframe.arguments import listing
-from sbcframe.concepts.schema import array_name
+from sbcframe.concepts.schema import NEG_LOG_DENSITY, array_name
 from sbcframe.maths.dependence import paired_correlations, rising, weigh
 from sbcframe.maths.uniformity import second_fault
 from sbcframe.tables import safeguards
@@ -26,6 +26,17 @@ _OF_LOG_LIKELIHOOD = {
     "too wide, is off centre or leaves out data",
     "too high": "the draws fit the data better than the true values do, as when the posterior is "
     "too narrow or its prior too weak",
+}
+_OF_NEG_LOG_DENSITY = {
+    "too low": "the true values have a lower density than the draws, as when the posterior is "
+    "overconfident: too narrow, off centre or too strongly correlated",
+    "too high": "the true values have a higher density than the draws, as when the posterior is "
+    "underconfident, or too wide",
+    "too narrow": "the true values too often have a higher or a lower density than nearly all "
+    "draws, as when the posterior is too wide for some data and too narrow for others, or its "
+    "tails are too light",
+    "too wide": "the true values too seldom have a higher or a lower density than most draws, as "
+    "when the posterior's peak is too sharp and its tails too heavy",
 }
 _OF_ARRAYS = {
     ("mean", "too high"): "taken together, its elements are too high",
@@ -101,6 +112,8 @@ def _of_variable(
         shifts = [each for each in (fault, second) if each in _OF_LOG_LIKELIHOOD]
         if fault == "other":
             text = "the ranks are not uniform, in a way that no shift or width explains"
+        elif is_quantity and name == NEG_LOG_DENSITY:
+            text = _OF_NEG_LOG_DENSITY.get([*shifts, fault][0], text)
         elif is_quantity and _LOG_LIKELIHOOD.search(name) and shifts:
             text = _OF_LOG_LIKELIHOOD[shifts[0]]
         elif fault == "too narrow" and tests and not second:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sbcframe.arguments import describe, listing
+from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.derived import DerivedQuantities
 from sbcframe.concepts.generator import Generator
 from sbcframe.concepts.schema import element_names
@@ -41,7 +42,7 @@ def pair_products(
 
 
 def reference_distances(
-    reference: Generator | Callable[[Any], Mapping[str, Any]],
+    reference: Generator | Datasets | Callable[[Any], Mapping[str, Any]],
     variables: str | Iterable[str] | None = None,
 ) -> DerivedQuantities:
     """Make distances to points that depend on the data, as in TARP (Lemos et al. 2023).
@@ -50,9 +51,10 @@ def reference_distances(
 
     Parameters
     ----------
-    reference : Generator or callable
+    reference : Generator, Datasets or callable
         A function from ``generated`` to a rough estimate of the variables by name. Given the
-        generator instead, a linear estimate is learnt from 1,000 simulations of its own.
+        generator instead, a linear estimate is learnt from 1,000 simulations of its own. Given
+        datasets, it is learnt from those, which must be apart from the ones that are ranked.
     variables : str or list of str, optional
         By default all that the estimate covers.
 
@@ -60,14 +62,15 @@ def reference_distances(
     -------
     DerivedQuantities
         ``reference distance``, and ``random reference distance`` to a jittered point, both in
-        posterior standard deviations. A generator adds ``whitened reference distance``, which
-        weighs directions by the estimate's errors and so shows wrong correlations.
+        posterior standard deviations. A learnt estimate adds ``whitened reference distance``,
+        which weighs directions by the estimate's errors and so shows wrong correlations.
     """
-    if isinstance(reference, Generator):
+    if isinstance(reference, Generator | Datasets):
         reference = LinearGuess(reference, _names(variables))
     elif not callable(reference):
         raise InputError(
-            f"reference must be a Generator or a function of the data, not {describe(reference)}."
+            "reference must be a Generator, held-out Datasets or a function of the data, not "
+            f"{describe(reference)}."
         )
     return _ReferenceDistances(reference, _names(variables))
 
@@ -119,6 +122,12 @@ class _ReferenceDistances(DerivedQuantities):
         offsets = {"reference": (values - point) / spread}
         offsets["random reference"] = offsets["reference"] - rng.normal(size=len(spread))
         if isinstance(self.reference, LinearGuess):
+            if self.reference.has_seen(values[-1], generated):
+                raise InputError(
+                    "The reference was learnt from this very simulation, which would fail a "
+                    "correct model. Hold some out, as in reference_distances(datasets[:500]) to "
+                    "check datasets[500:]."
+                )
             offsets["whitened reference"] = (values - point) @ self.reference.whitening
         return {f"{kind} distance": np.linalg.norm(x, axis=1) for kind, x in offsets.items()}
 

@@ -1,3 +1,7 @@
+import pickle
+import re
+import tracemalloc
+
 import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
@@ -95,3 +99,81 @@ def test_data_by_entry_may_be_ragged_or_shared():
 def test_ambiguous_arrays_are_refused(truths, generated, message):
     with pytest.raises(sbc.InputError, match=message):
         sbc.results_from_draws(truths, np.zeros((3, 20)), generated=generated)
+
+
+@pytest.mark.parametrize("budget", [np.inf, 0])
+def test_overwriting_an_array_in_memory_changes_no_result(budget, monkeypatch):
+    monkeypatch.setattr("sbcframe.storage.fits.FitStore.__init__.__defaults__", (budget, None))
+    theta, y, draws = normal_arrays()
+    densities = theta[:, 0].copy(), draws[..., 0].copy()
+    results = sbc.results_from_draws(
+        theta, np.asfortranarray(draws), generated=y, iid_draws=True, log_density=densities
+    )
+    other = sbc.results_from_draws(theta, draws, generated=y, iid_draws=True)
+    before = draws[3].copy(), y[3].copy()
+    for array in theta, y, draws, *densities:
+        array[:] = 0
+    for each in results, other:
+        np.testing.assert_array_equal(each.draws(3)["theta"][0], before[0])
+        np.testing.assert_array_equal(each.datasets.generated[3]["y"], before[1])
+        assert_frame_equal(each.recompute().stats, each.stats)
+
+
+def test_a_mapped_file_is_not_copied(tmp_path, monkeypatch):
+    monkeypatch.setattr("sbcframe.storage.fits.seal", None)
+    theta, _, draws = normal_arrays(1000, 999, 10)
+    np.save(tmp_path / "draws.npy", draws)
+    mapped = np.load(tmp_path / "draws.npy", mmap_mode="r")
+    tracemalloc.start()
+    results = sbc.results_from_draws(theta, mapped, iid_draws=True)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < draws.nbytes / 5
+    np.testing.assert_array_equal(results.draws(7)["theta"][0], draws[7])
+
+
+def test_mapped_draws_are_saved_and_a_changed_file_is_an_error(tmp_path):
+    theta, _, draws = normal_arrays()
+    np.save(tmp_path / "draws.npy", draws.swapaxes(0, 1).copy())
+    mapped = np.load(tmp_path / "draws.npy", mmap_mode="r+").swapaxes(0, 1)
+    diagnostics = [{"steps": np.int64(i)} for i in range(40)]
+    results = sbc.results_from_draws(theta, mapped, iid_draws=True, diagnostics=diagnostics)
+    assert_frame_equal(results.stats, sbc.results_from_draws(theta, draws, iid_draws=True).stats)
+    assert_frame_equal(results.recompute().stats, results.stats)
+    results.save(tmp_path / "saved")
+    taken, pickled = results.draws(3), pickle.dumps(results)
+    mapped[3, 0, 0] += 1
+    for action in lambda: results.draws(3), results.recompute, lambda: results.save(tmp_path / "f"):
+        with pytest.raises(sbc.InputError, match=r"simulation 3 .* has changed"):
+            action()
+    for kept in sbc.Results.load(tmp_path / "saved"), pickle.loads(pickled):
+        assert kept.draws(3) == taken
+        assert kept.backend_diagnostics["steps"].tolist() == list(range(40))
+
+
+def test_diagnostics_are_judged_and_counted():
+    theta, _, draws = normal_arrays()
+    types = {"stuck": sbc.CountDiagnostic("stuck steps")}
+    found = [{"stuck": i % 2} for i in range(40)]
+    results = sbc.results_from_draws(theta, iter(draws), diagnostics=found, diagnostic_types=types)
+    assert "20 of 40 fits had stuck steps" in repr(results)
+    with pytest.raises(sbc.InputError, match="40 simulations, but 39 diagnostics"):
+        sbc.results_from_draws(theta, draws, diagnostics=found[1:])
+    for n_fits in 39, 41:
+        with pytest.raises(sbc.InputError, match=f"40 simulations, but {n_fits} fits"):
+            sbc.results_from_draws(theta, (draws[0] for _ in range(n_fits)))
+
+
+def test_a_reference_is_learnt_from_held_out_datasets():
+    theta, y, draws = normal_arrays(400)
+    data = sbc.Datasets(theta, y)
+    dquants = sbc.reference_distances(data[:200])
+    prior = np.random.default_rng(1).normal(size=draws.shape)
+    for fits, status in (draws, "pass"), (prior, "fail"):
+        results = sbc.results_from_draws(data[200:], fits[200:], iid_draws=True, dquants=dquants)
+        assert results.check(1e-4, variables=re.compile("distance")).status == status
+    with pytest.raises(sbc.InputError, match="learnt from this very simulation"):
+        sbc.results_from_draws(data[:200], draws[:200].astype("f4"), dquants=dquants)
+    mixed = sbc.results_from_draws(data[::-1], draws[::-1], iid_draws=True, dquants=dquants)
+    assert len(mixed.errors) == 200
+    assert mixed.check().status != "pass"
