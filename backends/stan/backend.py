@@ -13,8 +13,6 @@ import stanio
 import sbcframe as sbc
 
 from ..common import (
-    APPROXIMATION_TYPES,
-    NUTS_TYPES,
     chain_inits,
     nuts_diagnostics,
     unused_entries,
@@ -23,28 +21,12 @@ from ..common import (
 from .cmdstan import scratch_folder
 from .data import data_json, read_data
 from .density import StanLogLikelihood, joint_density, log_marginal, missing_constants
+from .diagnostics import diagnostic_types, nuts_statistics
 from .evaluator import Evaluator
 from .model import StanProgram, StrPath
 from .samplers import FitCommand, Method
 
 _REVISION = 1
-_ARVIZ_NAMES = {
-    "lp__": "lp",
-    "accept_stat__": "acceptance_rate",
-    "stepsize__": "step_size",
-    "treedepth__": "tree_depth",
-    "n_leapfrog__": "n_steps",
-    "energy__": "energy",
-}
-_PATHFINDER_TYPES = {
-    "distinct_share": sbc.NumericDiagnostic(
-        "share of distinct draws",
-        lower=0.5,
-        hint="Resampling repeated draws, which are ranked as if independent. "
-        "Raise num_single_draws, or lower draws.",
-    ),
-    **APPROXIMATION_TYPES,
-}
 
 Inits = Mapping[str, Any]
 
@@ -119,8 +101,7 @@ class StanBackend(sbc.Backend):
             raise sbc.InputError(f"A number for inits is a radius, at least 0, not {inits!r}.")
         self.inits = inits
         self.iid_draws = method != "sample"
-        types = {"sample": NUTS_TYPES, "pathfinder": _PATHFINDER_TYPES}
-        self.diagnostic_types = types.get(method, APPROXIMATION_TYPES)
+        self.diagnostic_types = diagnostic_types(method)
         if not isinstance(has_constants, bool):
             raise sbc.InputError(f"has_constants must be True or False, not {has_constants!r}.")
         if has_constants:  # the default stays out of the hash
@@ -142,7 +123,7 @@ class StanBackend(sbc.Backend):
             found: dict[str, Any]
             if self.method.name == "sample":
                 outputs = command.sample(cores)
-                statistics = self._nuts_statistics(outputs)
+                statistics = nuts_statistics(outputs, self.method.max_treedepth)
                 found = nuts_diagnostics(statistics)
             else:
                 outputs, found = command.approximate(rng)
@@ -231,9 +212,3 @@ class StanBackend(sbc.Backend):
             values = chain_inits(self.inits, generated, rng, self.program.parameters)
             (folder / file).write_text(stanio.dump_stan_json(values))
         return files
-
-    def _nuts_statistics(self, outputs: Mapping[str, Any]) -> dict[str, Any]:
-        statistics = {ours: outputs[stans] for stans, ours in _ARVIZ_NAMES.items()}
-        statistics["diverging"] = outputs["divergent__"] > 0
-        statistics["reached_max_treedepth"] = outputs["treedepth__"] >= self.method.max_treedepth
-        return statistics

@@ -86,16 +86,21 @@ def read_outputs(program: StanProgram, files: Sequence[Path]) -> dict[str, Any]:
     Stan's own columns, such as ``lp__``, are included. Tuples and complex numbers are left out.
     """
     headers, chains = zip(*map(read_csv, files), strict=True)
-    table = np.stack(chains)
     arrays = {}
-    for name, columns in _columns(headers[0]).items():
-        kind = program.outputs[name]["type"] if name in program.outputs else "real"
-        if kind in ("int", "real"):
-            values = columns.extract_reshape(table)
-            # After an exception in generated quantities, Stan writes NaN also for integers.
-            whole = kind == "int" and np.isfinite(values).all()
-            arrays[name] = values.astype(int) if whole else values
+    for name, values in split_columns(headers[0], np.stack(chains)).items():
+        is_int = name in program.outputs and program.outputs[name]["type"] == "int"
+        # After an exception in generated quantities, Stan writes NaN also for integers.
+        arrays[name] = values.astype(int) if is_int and np.isfinite(values).all() else values
     return arrays
+
+
+def split_columns(header: str, table: Any) -> dict[str, Any]:
+    """Return the real and integer variables in a table shaped (chains, draws, columns)."""
+    return {
+        name: columns.extract_reshape(table)
+        for name, columns in _columns(header).items()
+        if columns.type.name == "SCALAR"
+    }
 
 
 def read_unconstrained(files: Sequence[Path]) -> dict[str, Any]:
@@ -114,16 +119,18 @@ def read_unconstrained(files: Sequence[Path]) -> dict[str, Any]:
 
 def read_csv(file: Path) -> tuple[str, Any]:
     """Return the header and the numbers, read in batches: Arrow's strings hold at most 2 GiB."""
-    with file.open(encoding="utf-8", errors="replace") as stream:
-        header = next(filter(_is_row, stream)).strip()
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        header = next(filter(_is_row, stream), "").strip()
         width = header.count(",") + 1
         batches = [np.empty((0, width))]
         while lines := stream.readlines(_CHARACTERS_PER_BATCH):
             rows = pyarrow.array(filter(_is_row, lines), pyarrow.large_string())
             # NumPy's parser takes four times as long, and pandas' is not exact, which breaks ties.
-            cells = pyarrow.compute.split_pattern(rows, ",").flatten()
-            numbers = pyarrow.compute.ascii_trim_whitespace(cells).cast("float64").to_numpy()
-            batches.append(numbers.reshape(len(rows), width))
+            cells = pyarrow.compute.split_pattern(rows, ",")
+            if (cells.value_lengths().to_numpy() != width).any():
+                raise ValueError(f"a row does not have the header's {width} columns")
+            numbers = pyarrow.compute.ascii_trim_whitespace(cells.flatten()).cast("float64")
+            batches.append(numbers.to_numpy().reshape(len(rows), width))
     return header, np.concatenate(batches)
 
 
