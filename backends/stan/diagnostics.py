@@ -15,6 +15,7 @@ _ARVIZ_NAMES = {
     "n_leapfrog__": "n_steps",
     "energy__": "energy",
 }
+NUTS_COLUMNS = {*_ARVIZ_NAMES, "divergent__"}
 _PATHFINDER_TYPES = {
     "distinct_share": sbc.NumericDiagnostic(
         "share of distinct draws",

@@ -17,7 +17,7 @@ import sbcframe as sbc
 from ..common import nuts_diagnostics
 from .backend import StanFit
 from .cmdstan import read_csv, split_columns
-from .diagnostics import nuts_statistics
+from .diagnostics import NUTS_COLUMNS, nuts_statistics
 
 _METHODS = ("sample", "variational", "pathfinder", "laplace")
 _SETTING = re.compile(r"#\s*(\w+) = (.*?)\s*(?:\(Default\))?\s*")
@@ -84,6 +84,8 @@ def read_output(file: Path) -> Output:
         if not n_draws:
             raise ValueError("it has no draws after the warm-up.")
         _check_header(header)
+        if missing := _needed_columns(settings) - set(header.split(",")):
+            raise ValueError(f"it lacks Stan's columns {', '.join(sorted(missing))}.")
     except KeyError as error:
         raise sbc.InputError(f"Cannot read {file}: its comments lack {error}.") from None
     except (OSError, ValueError) as error:
@@ -104,7 +106,7 @@ def joined(chains: Sequence[Output]) -> StanFit:
         table = np.random.default_rng(0).permutation(table, axis=1)
     outputs = split_columns(first.header, table)
     statistics, found = {}, {}
-    if "treedepth__" in outputs:
+    if first.settings.get("engine") == "nuts":
         limits: Any = np.array([[int(chain.settings["max_depth"])] for chain in chains])
         statistics = nuts_statistics(outputs, limits)
         found = nuts_diagnostics(statistics)
@@ -150,6 +152,12 @@ def _wrong_method(method: str | None) -> str:
         "it lacks CmdStan's opening comments, which say which rows are draws. Pass the file as "
         "CmdStan wrote it, or give a DataFrame of draws to sbcframe.results_from_draws."
     )
+
+
+def _needed_columns(settings: dict[str, str]) -> set[str]:
+    if settings.get("engine") == "nuts":
+        return NUTS_COLUMNS
+    return {"lp_approx__"} if settings["method"] == "pathfinder" else set()
 
 
 def _promised_rows(settings: dict[str, str]) -> tuple[int, int]:

@@ -67,7 +67,7 @@ def results_from_stan(
     sources = []
     if data is not None:
         sources = [_one_source(each) for each in by_simulation("data", data, names, n_sims)]
-        options["generated"] = [with_arrays(read_data(source)) for source in sources]
+        options["generated"] = [_read_numbers(source) for source in sources]
     method = read_output(files[0][0]).settings["method"]
     options.setdefault("iid_draws", method != "sample")
     options.setdefault("diagnostic_types", diagnostic_types(method))
@@ -103,7 +103,9 @@ def _split_ids(truths: Any, ids: str | Iterable[Any] | None) -> tuple[Any, list[
         if ids is None or isinstance(ids, str):
             ids = truths.iloc[:, columns.index(found[0])].tolist()
         truths = truths.drop(columns=found)
-    return truths, None if ids is None else list(ids)
+    if ids is None:
+        return truths, None
+    return truths, [int(i) if isinstance(i, float) and i.is_integer() else i for i in ids]
 
 
 def _one_source(given: Any) -> Any:
@@ -111,6 +113,24 @@ def _one_source(given: Any) -> Any:
     if isinstance(given, list) and len(given) != 1:
         raise sbc.InputError(f"A simulation's data must be one dict or file, not {given!r:.200}.")
     return given[0] if isinstance(given, list) else given
+
+
+def _read_numbers(source: Any) -> dict[str, Any]:
+    """Read one simulation's data. The verdict would pass over a file's numbers that are text."""
+    entries = with_arrays(read_data(source))
+    for name, value in entries.items():
+        if isinstance(source, str | os.PathLike) and _holds_text_or_null(value):
+            raise sbc.InputError(
+                f"{name!r} in {source} holds text or null, which Stan would not have read. Pass "
+                "the file that was fitted."
+            )
+    return entries
+
+
+def _holds_text_or_null(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_holds_text_or_null, value))
+    return isinstance(value, str | None)
 
 
 def _read_fits(files: list[list[Path]], method: str, sources: list[Any]) -> Iterator[StanFit]:

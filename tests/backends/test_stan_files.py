@@ -105,10 +105,11 @@ def test_a_file_cut_anywhere_before_its_last_draw_is_named(
         ((FILES / "diagnostic.csv").read_text(), "unconstrained scale"),
         (SAMPLE.removeprefix(COMMENTS), "lacks CmdStan's opening comments"),
         (SAMPLE.replace("B.2.1,B.1.2", "B.1.2,B.2.1"), "not in CmdStan's order"),
+        (SAMPLE.replace("divergent__", "DIVERGENT__"), "lacks Stan's columns divergent__"),
         (SAMPLE.replace(",0.1,", ",", 1), "does not have the header's"),
         (SAMPLE.replace("thin = 3", "thin = 5"), "11 rows, but its settings call for 6"),
     ],
-    ids=["optimize", "diagnostic", "bare", "reordered", "ragged", "long"],
+    ids=["optimize", "diagnostic", "bare", "reordered", "renamed", "ragged", "long"],
 )
 def test_other_files_are_refused(folder, text, message):
     Path("odd.csv").write_text(text)
@@ -156,7 +157,7 @@ def test_files_follow_the_ids_however_they_are_given(folder):
         (results_from_stan(table, list(chains.values())), 10),
         (results_from_stan(table[::-1], chains), 0),
         (results_from_stan(named, FITS, ids="job"), 0),
-        (results_from_stan(table.iloc[:, 1:], FITS, ids=range(1, 12)), 10),
+        (results_from_stan(table.iloc[:, 1:], FITS, ids=np.arange(1.0, 12)), 10),
     ]:
         assert list(results.datasets.shapes) == ["m"]
         np.testing.assert_array_equal(results.draws(10)["m"], draws[last])
@@ -183,6 +184,12 @@ def test_files_that_may_be_mismatched_are_refused(folder):
     ]:
         with pytest.raises(sbc.InputError, match=message):
             results_from_stan(truths, fits, **options)
+
+
+def test_data_that_stan_would_not_read_are_refused(folder):
+    Path("1.json").write_text('{"y": [0.3, "NA"]}')
+    with pytest.raises(sbc.InputError, match=r"'y' in 1\.json holds text"):
+        results_from_stan({"mu": [0.0]}, [FILES / "sample.csv"], data=["1.json"])
 
 
 @pytest.mark.skipif(cmdstanpy.cmdstan_version() is None, reason="CmdStan was not found")
