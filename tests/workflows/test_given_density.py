@@ -107,3 +107,12 @@ def test_its_name_may_not_be_taken():
     dquants = sbc.derived_quantities({NAME: lambda theta: theta[:, 0]}, vectorized=True)
     with pytest.raises(sbc.InputError, match="ambiguous"):
         sbc.results_from_draws(theta, draws, log_density=pair, dquants=dquants)
+
+
+@pytest.mark.xfail(reason="responds_to_data counts this quantity", strict=True)
+def test_a_constant_that_depends_on_the_data_does_not_pass_the_prior():
+    theta, y, draws, _ = network(n_sims=500)
+    prior = np.random.default_rng(1).normal(size=draws.shape)
+    pair = y[:, 0] - (theta**2).sum(1), y[:, :1] - (prior**2).sum(2)
+    results = sbc.results_from_draws(theta, prior, iid_draws=True, log_density=pair)
+    assert "No posterior responds to the data" in str(results.check(1e-4))
