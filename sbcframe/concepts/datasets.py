@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from sbcframe.arguments import counted, describe, listing
 from sbcframe.concepts.derived import DerivedQuantities, parts_of
+from sbcframe.concepts.read_simulations import count_simulations, data_by_simulation, read_truths
 from sbcframe.concepts.schema import (
     Coordinates,
     GivenAttributes,
@@ -20,7 +21,7 @@ from sbcframe.concepts.schema import (
     Shape,
 )
 from sbcframe.concepts.streams import Key, derive
-from sbcframe.concepts.values import as_numbers, copied, frozen, read_only
+from sbcframe.concepts.values import copied, frozen, read_only, stan_hint
 from sbcframe.errors import HashError, InputError
 from sbcframe.hashing import data_digest, hash_content
 from sbcframe.maths.arrays import Array
@@ -55,10 +56,13 @@ class Datasets:
 
     Parameters
     ----------
-    variables : dict of str to array_like
-        The true values, each with a leading simulation axis.
-    generated : list of dict or DataFrame
-        The data of each simulation.
+    variables : dict of str to array_like, DataFrame or array
+        The true values, each with a leading simulation axis. A bare array is called ``theta``.
+        A table has a row per simulation, and its columns ``x[1]``, ``x[2]`` or ``x.1``, ``x.2``
+        become the array ``x``.
+    generated : list, dict of str to array_like, or array
+        A dict or DataFrame for each simulation, or arrays with a leading simulation axis. A bare
+        array is called ``y``.
     var_attributes : dict, optional
         Attributes by variable name, such as ``{"k": ["binary", "possibly_constant"]}``.
     dquants : DerivedQuantities, optional
@@ -76,22 +80,18 @@ class Datasets:
 
     def __init__(
         self,
-        variables: Mapping[str, ArrayLike],
-        generated: Sequence[Any],
+        variables: Mapping[str, ArrayLike] | pd.DataFrame | ArrayLike,
+        generated: Sequence[Any] | Mapping[str, Any] | ArrayLike,
         var_attributes: GivenAttributes | None = None,
         dquants: DerivedQuantities | None = None,
         *,
         dims: GivenDims | None = None,
         coords: GivenCoords | None = None,
     ) -> None:
-        if isinstance(generated, Mapping | pd.DataFrame) or not hasattr(generated, "__iter__"):
-            raise InputError(
-                f"generated must be a list with one dict per simulation, not {describe(generated)}."
-            )
+        arrays = read_truths(variables)
         data: list[Any] = []
-        for index, given in enumerate(generated):
+        for index, given in enumerate(data_by_simulation(generated, count_simulations(arrays))):
             data.append(read_data(given, f"generated[{index}]", data[-1] if data else None))
-        arrays = read_variables(variables, "variables")
         for name, array in arrays.items():
             if array.shape[:1] != (len(data),):
                 raise InputError(
@@ -222,7 +222,7 @@ class _DataView(Sequence[Any]):
 
 
 def bind_datasets(*parts: Datasets) -> Datasets:
-    """Join datasets that have the same variables, in the order given.
+    """Join datasets that have the same variables and attributes, in the order given.
 
     Parameters
     ----------
@@ -242,6 +242,7 @@ def bind_datasets(*parts: Datasets) -> Datasets:
             raise InputError(
                 f"Parts must have the same variables and shapes, not {shapes} and {part.shapes}."
             )
+        _require_equal_attributes(parts[0].var_attributes, part.var_attributes)
     origins = [origin for part in parts for origin in part.origins]
     seen = set()
     for _, seed, number, _ in origins:
@@ -259,6 +260,19 @@ def bind_datasets(*parts: Datasets) -> Datasets:
         functools.reduce(Schema.merged, (part.schema for part in parts)),
         _common_defaults(parts),
     )
+
+
+def _require_equal_attributes(
+    first: Mapping[str, tuple[str, ...]], second: Mapping[str, tuple[str, ...]]
+) -> None:
+    """Joining them would let one part's "hidden" or "na_valid" excuse the faults of the other."""
+    for name in (*first, *second):
+        own, other = sorted(set(first.get(name, ()))), sorted(set(second.get(name, ())))
+        if own != other:
+            raise InputError(
+                f"The attributes of {name!r} differ between the parts: {own} and {other}. Give "
+                "all parts the same var_attributes."
+            )
 
 
 def _common_defaults(parts: Sequence[Datasets]) -> DerivedQuantities | None:
@@ -307,20 +321,6 @@ def select_positions(index: Any, n_sims: int) -> Array:
     return positions
 
 
-def read_variables(variables: object, what: str) -> dict[str, Array]:
-    """Check and copy a dict of true values."""
-    if isinstance(variables, pd.DataFrame):
-        variables = dict(variables.items())
-    if not isinstance(variables, Mapping) or not variables:
-        raise InputError(f"{what} must be a dict of true values, not {describe(variables)}.")
-    arrays = {}
-    for name, value in variables.items():
-        if not isinstance(name, str):
-            raise InputError(f"The names in {what} must be text, not {describe(name)}.")
-        arrays[name] = as_numbers(value, f"{name!r} in {what}")
-    return arrays
-
-
 def read_data(generated: object, what: str, previous: Any) -> Any:
     """Check and freeze the data of one simulation, given that of the one before."""
     if isinstance(generated, dict | pd.DataFrame):
@@ -329,6 +329,7 @@ def read_data(generated: object, what: str, previous: Any) -> Any:
         return frozen(dict(generated), previous)
     raise InputError(
         f'{what} must be a dict such as {{"y": y}} or a DataFrame, not {describe(generated)}.'
+        f"{stan_hint(generated)}"
     )
 
 
