@@ -21,12 +21,13 @@ def sims_for_power(results):
     rng, below = np.random.default_rng(0), (0, 0.0)
     for size in np.unique(np.rint(1.3 ** np.arange(2, 40)).astype(int)):
         if size > len(results) / 2:
-            return np.nan
+            break
         subsets = (rng.choice(len(results), size, replace=False) for _ in range(N_SUBSETS))
         power = np.mean([results[subset].check().status == "fail" for subset in subsets])
         if power >= 0.8:
             return np.interp(0.8, [below[1], power], [below[0], size])
         below = size, power
+    return np.nan
 
 
 def cpu_seconds():

@@ -14,6 +14,7 @@ TOPICS = {
     "results": "Results",
     "tables": "The verdict and other tables",
     "plots": "Plots",
+    "from_truth": "Checks from the truth",
     "bayes_factors": "Bayes factors",
     "workflows": "Further kinds of check",
     "maths": "Array mathematics",

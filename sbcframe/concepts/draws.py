@@ -12,6 +12,8 @@ from sbcframe.concepts.values import as_numbers, read_only
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 
+LOG_WEIGHT = "log_weight"
+
 
 class Draws(Mapping[str, Array]):
     """The draws of one fit: a read-only mapping from names to arrays.
@@ -22,6 +24,7 @@ class Draws(Mapping[str, Array]):
         Arrays shaped ``(chains, draws, *shape)``.
     sample_stats : dict of str to array_like, optional
         Sampler statistics shaped ``(chains, draws)``, under ArviZ's names such as ``diverging``.
+        ``log_weight`` weights the draws, up to a constant.
 
     Attributes
     ----------
@@ -99,6 +102,12 @@ class Draws(Mapping[str, Array]):
     def nbytes(self) -> int:
         """The memory that the arrays take."""
         return sum([a.nbytes for a in (*self.arrays.values(), *self.sample_stats.values())])
+
+    @property
+    def log_weights(self) -> Array | None:
+        """The log weight of each draw, with the chains joined, or None if all weigh the same."""
+        logs = self.sample_stats.get(LOG_WEIGHT)
+        return None if logs is None or logs.min() == logs.max() else logs.ravel().astype(float)
 
     def by_element(self) -> Array:
         """Return all elements as one array of floats, shaped ``(elements, chains, draws)``."""

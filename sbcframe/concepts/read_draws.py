@@ -10,7 +10,7 @@ import pandas as pd
 
 from sbcframe.arguments import describe, listing
 from sbcframe.concepts.columns import gather_elements
-from sbcframe.concepts.draws import Draws
+from sbcframe.concepts.draws import LOG_WEIGHT, Draws
 from sbcframe.concepts.schema import Shape, split_column
 from sbcframe.concepts.values import as_numbers, stan_hint, viewed_as_numbers
 from sbcframe.errors import InputError
@@ -20,6 +20,10 @@ _MOST_EVIDENT_CHAINS = 16  # too few to be a fit's draws
 # The bookkeeping columns of ArviZ, R's posterior and CmdStanPy.
 _CHAIN_COLUMNS = ("chain", ".chain", "chain__")
 _DRAW_COLUMNS = (".iteration", "iter__", "draw", ".draw", "draw__")
+_DIVERGENCE_NAMES = ("diverging", "divergent__", "divergent")
+_LOG_WEIGHT_NAMES = (LOG_WEIGHT, ".log_weight", "log_weights")
+_WEIGHT_NAMES = ("weight", "weights")
+_STATISTIC_NAMES = frozenset(_DIVERGENCE_NAMES + _LOG_WEIGHT_NAMES + _WEIGHT_NAMES)
 
 _Reader: TypeAlias = Callable[[Any, str], Array]  # `as_numbers`, or its form that makes no copy
 
@@ -32,7 +36,7 @@ def read_draws(fit: Any, shapes: Mapping[str, Shape] | None = None) -> Draws:
     fit : object
         A dict of arrays shaped ``(draws, *shape)`` or ``(chains, draws, *shape)``, ArviZ
         ``InferenceData``, an xarray ``DataTree`` or ``Dataset``, a DataFrame with columns such as
-        ``mu[1]`` or ``mu.1``, or `Draws`.
+        ``mu[1]`` or ``mu.1``, or `Draws`. An entry ``log_weight`` weights the draws.
     shapes : dict of str to tuple, optional
         The shape of each true value. At least one of these names must be in the fit. Plain arrays
         need this unless it is clear which axes are chains and draws.
@@ -42,25 +46,39 @@ def read_draws(fit: Any, shapes: Mapping[str, Shape] | None = None) -> Draws:
     Draws
         All the fit's variables, also those with no true value.
     """
-    return with_diverging(_read(fit, shapes or {}), shapes or {})
+    return with_statistics(_read(fit, shapes or {}), shapes or {})
 
 
 def view_draws(fit: Mapping[str, Any], shapes: Mapping[str, Shape]) -> Draws:
     """Read a dict of arrays as `read_draws` does, but share their memory where that is possible."""
-    return with_diverging(_read_arrays(fit, shapes, viewed_as_numbers), shapes)
+    return with_statistics(_read_arrays(fit, shapes, viewed_as_numbers), shapes)
 
 
-def with_diverging(draws: Draws, variables: Collection[str]) -> Draws:
-    """Put divergences under ArviZ's name, wherever a fit of these true variables has them."""
-    if "diverging" in draws.sample_stats:
+def with_statistics(draws: Draws, variables: Collection[str]) -> Draws:
+    """Move divergences and weights to the sampler statistics, under one name each.
+
+    A fit may have them anywhere, but not among these true `variables`.
+    """
+    if _STATISTIC_NAMES.isdisjoint(draws.arrays) and not draws.sample_stats:
         return draws
-    flags = draws.sample_stats.get("divergent")
-    for name in ("diverging", "divergent__"):
-        if name in draws.arrays and name not in variables and draws[name].ndim == 2:
-            flags = draws[name]
-    if flags is None:
-        return draws
-    return Draws.from_checked(dict(draws), draws.sample_stats | {"diverging": flags > 0})
+    scalars = {n: a for n, a in draws.arrays.items() if n not in variables and a.ndim == 2}
+    given, found = scalars | draws.sample_stats, {}
+    if flags := [given[name] for name in _DIVERGENCE_NAMES if name in given]:
+        found["diverging"] = draws.sample_stats.get("diverging", flags[0] > 0)
+    if logs := [given[name] for name in _LOG_WEIGHT_NAMES if name in given]:
+        if not np.isfinite(heaviest := logs[0].max()):
+            raise InputError(
+                f"The largest log weight is {heaviest}. Log weights must be numbers or -inf, and "
+                "at least one must be finite."
+            )
+        found[LOG_WEIGHT] = logs[0]
+    for name in () if logs else given.keys() & set(_WEIGHT_NAMES):
+        if given[name].size > 1 and given[name].min() >= 0 and abs(given[name].sum() - 1) < 1e-4:
+            raise InputError(
+                f"The fit's {name!r} sums to 1 over the draws, as weights do. To weight the draws, "
+                'return their logarithms as "log_weight". Otherwise rename it.'
+            )
+    return Draws.from_checked(draws.arrays, draws.sample_stats | found)
 
 
 def _read(fit: Any, shapes: Mapping[str, Shape]) -> Draws:

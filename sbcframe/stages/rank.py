@@ -10,8 +10,10 @@ import numpy as np
 
 from sbcframe.concepts.schema import Attributes
 from sbcframe.concepts.streams import ImplicitGenerators
+from sbcframe.concepts.values import read_only
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.rounding import tie_rounding
+from sbcframe.maths.weights import Weights
 from sbcframe.stages.capture import Capture
 from sbcframe.stages.quantities import Quantities, with_truth
 from sbcframe.stages.record import Record, Status, Task
@@ -38,7 +40,7 @@ def rank(
     An exception in a quantity becomes the error of that task's record. After Ctrl-C, the fits that
     had been evaluated are still ranked.
     """
-    alike: dict[tuple[Signature, int, int, int], list[_Evaluated]] = defaultdict(list)
+    alike: dict[tuple[Signature, int, int, int, bool], list[_Evaluated]] = defaultdict(list)
     nbytes = 0
 
     def rank_waiting() -> None:
@@ -54,6 +56,8 @@ def rank(
             assert record.draws is not None
             try:
                 values, tolerances = with_truth(record.draws, simulation.truth)
+                if (logs := record.draws.log_weights) is not None:
+                    values = _without_weightless(values, logs)
                 tags = attributes
                 if quantities:
                     evaluate = partial(quantities.evaluate, values, simulation.data, record.stream)
@@ -65,7 +69,13 @@ def rank(
                 record.set_failed(error, capture.take())
                 continue
             record.rank_log = capture.take()
-            kind = signature, len(tolerances), record.draws.n_chains, record.n_draws
+            kind = (
+                signature,
+                len(tolerances),
+                record.draws.n_chains,
+                record.n_draws,
+                logs is not None,
+            )
             alike[kind].append((record, [*values.values()], tolerances))
             if (nbytes := nbytes + 8 * record.n_draws * n_elements) > _BLOCK_BYTES:
                 rank_waiting()
@@ -74,12 +84,20 @@ def rank(
         rank_waiting()
 
 
+def _without_weightless(values: dict[str, Array], log_weights: Array) -> dict[str, Array]:
+    """Put the heaviest draw in place of those with no weight, which may be outside the support."""
+    rows = np.arange(len(log_weights) + 1)
+    rows[:-1][np.exp(log_weights - log_weights.max()) == 0] = log_weights.argmax()
+    return {name: read_only(array[rows]) for name, array in values.items()}
+
+
 def _rank_alike(
     fits: list[_Evaluated],
     signature: Signature,
     n_variables: int,
     n_chains: int,
     n_draws: int,
+    is_weighted: bool,
     settings: Settings,
 ) -> None:
     """Rank fits whose arrays have equal shapes."""
@@ -103,6 +121,9 @@ def _rank_alike(
     keys = np.frombuffer(b"".join([record.stream[:8] for record in records]), "<u8")
     by_chain = draws.reshape(*truth.shape, n_chains, -1)
     places = np.array([record.n_before_truth for record in records if settings.from_truth])
-    blocks = fit_statistics(truth, by_chain, cdf, places, keys, elements, settings)
+    weights = None
+    if is_weighted:
+        weights = Weights.of(np.array([r.draws.log_weights for r in records if r.draws]))
+    blocks = fit_statistics(truth, by_chain, cdf, places, weights, keys, elements, settings)
     for row, record in enumerate(records):
         record.status, record.rows = Status.RANKED, (blocks, row)

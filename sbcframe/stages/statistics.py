@@ -34,17 +34,19 @@ from sbcframe.maths.ranks import (
     thinned,
 )
 from sbcframe.maths.summaries import summarise
+from sbcframe.maths.weights import Weights
 from sbcframe.stages import arrays
 from sbcframe.stages.settings import Settings
 from sbcframe.tables.autocorrelation import has_low_ess, spacing_for
 from sbcframe.tables.source import CDF_COLUMNS
+from sbcframe.tables.weights import MOST_UNSEEN
 
 _COLUMNS = (
     *("simulated_value", "rank", "z_score", "mean", "sd", "q5", "median", "q95"),
     *("rhat", "ess_bulk", "ess_tail", "max_rank", "attributes", "has_na"),
 )
 _TYPES = {"max_rank": int, "has_na": bool}
-_OPTIONAL = ("thinned_autocorr", *CDF_COLUMNS, "ess_distinct", "movement")
+_OPTIONAL = ("thinned_autocorr", *CDF_COLUMNS, "ess_distinct", "movement", "unseen_mass")
 _SHORTEST_CHAIN = 20  # whose ESS is worth going by
 _FEWEST_PARTICLES = 5  # fewer distinct draws are a point estimate
 
@@ -111,6 +113,7 @@ def fit_statistics(
     draws: Array,
     cdf: Array | None,
     places: Array,
+    weights: Weights | None,
     keys: Array,
     elements: Elements,
     settings: Settings,
@@ -121,11 +124,18 @@ def fit_statistics(
     with NaN where it is unknown. `places` counts the draws before each truth in a chain through it,
     and `keys` has one integer per fit for breaking ties.
     """
-    shape, true, chains = truth.shape, truth.ravel(), draws.reshape(truth.size, *draws.shape[2:])
-    joined = chains.reshape(truth.size, -1)
+    shape, true, given = truth.shape, truth.ravel(), draws.reshape(*truth.shape, -1)
+    if weights:
+        positions = weights.resample(keys, shuffle=settings.iid_draws)
+        draws = np.take_along_axis(given, positions[:, None], 2).reshape(draws.shape)
+    chains, joined = draws.reshape(truth.size, *draws.shape[2:]), draws.reshape(truth.size, -1)
     na_valid = np.tile(elements.have(NA_VALID), shape[0])
-    has_na = np.isnan(true) | np.isnan(joined).any(axis=1)
+    has_na = np.isnan(true) | np.isnan(given).any(axis=2).ravel()
     columns = summarise(joined, na_valid) | {"simulated_value": true, "has_na": has_na}
+    if weights:  # constant and infinite draws keep the summaries that allow for them
+        is_plain = np.isfinite(given).all(axis=2).ravel() & (columns["sd"] > 0)
+        for name, values in weights.summarise(given).items():
+            columns[name] = np.where(is_plain, values.ravel(), columns[name])
     with np.errstate(all="ignore"):
         columns["z_score"] = (true - columns["mean"]) / columns["sd"]
     if settings.from_truth:
@@ -139,7 +149,19 @@ def fit_statistics(
         columns["rhat"], columns["ess_bulk"], columns["ess_tail"] = convergence(finite)
     uniforms = keyed_uniforms(keys[:, None], elements.tie_keys).ravel()
     spacings = _spacings(chains, columns["ess_bulk"], columns["ess_tail"], settings)
-    columns |= _ranks(true, chains, spacings if settings.thin_by_ess else None, uniforms, settings)
+    own_spacings = spacings if settings.thin_by_ess else None
+    if weights:
+        bulk, tail, columns["unseen_mass"] = (
+            x.repeat(shape[1]) for x in (weights.ess, weights.tail_ess, weights.unseen)
+        )
+        columns["ess_bulk"] = np.minimum(columns["ess_bulk"], bulk)
+        columns["ess_tail"] = np.minimum(columns["ess_tail"], tail)
+        least = spacing_for(tail, *chains.shape[1:])
+        spacings = np.maximum(spacings, least)
+        own_spacings = spacings if settings.thin_by_ess else least
+    columns |= _ranks(true, chains, own_spacings, uniforms, settings)
+    if weights:
+        columns["rank"][columns["unseen_mass"] > MOST_UNSEEN] = np.nan
     columns["rank"][has_na & ~na_valid] = np.nan
     if not settings.from_truth:
         columns |= _duplicates(true, joined, columns["max_rank"])
@@ -224,7 +246,11 @@ def _array_block(
         )
         if "ess_distinct" in block.columns:  # such draws would need an allowance of their own
             found[-1][0, ~np.isnan(block.columns["ess_distinct"][:, own]).all(axis=1)] = np.nan
-    return Block(statistics, dict(zip(arrays.COLUMNS, np.concatenate(found, axis=2), strict=True)))
+    table = dict(zip(arrays.COLUMNS, np.concatenate(found, axis=2), strict=True))
+    if "unseen_mass" in block.columns:
+        table["unseen_mass"] = block.columns["unseen_mass"][:, :1].repeat(len(statistics.names), 1)
+        table["rank"][table["unseen_mass"] > MOST_UNSEEN] = np.nan
+    return Block(statistics, table)
 
 
 def _made_finite(draws: Array, na_valid: Array, inf_valid: Array) -> Array:
@@ -251,14 +277,12 @@ def assemble(rows: Sequence[Place | None]) -> tuple[pd.DataFrame, pd.DataFrame]:
     blocks, array_blocks = (
         {pair[k]: np.array(at).T for pair, at in places.items()} for k in (0, 1)
     )
-    optional = [name for name in _OPTIONAL if any(name in block.columns for block in blocks)]
-    return _table(blocks, (*_COLUMNS, *optional)), _table(
-        array_blocks, (*arrays.COLUMNS, "attributes")
-    )
+    return _table(blocks, _COLUMNS), _table(array_blocks, (*arrays.COLUMNS, "attributes"))
 
 
 def _table(places: dict[Block, Array], columns: Sequence[str]) -> pd.DataFrame:
     """Join blocks, given the ``sim_id`` and the row in its block of each simulation."""
+    optional = [name for name in _OPTIONAL if any(name in block.columns for block in places)]
     names: list[str] = []
     attributes: list[str] = []
     codes_of: dict[object, Array] = {}
@@ -287,7 +311,7 @@ def _table(places: dict[Block, Array], columns: Sequence[str]) -> pd.DataFrame:
         return _joined(parts, _TYPES.get(name, float))[order]
 
     table = {"sim_id": sim_ids[order], "variable": pd.Index(names, dtype=str).take(codes)}
-    table |= {name: column(name) for name in columns}
+    table |= {name: column(name) for name in dict.fromkeys([*columns, *optional])}
     if not np.isnan(table["rank"]).any():
         table["rank"] = table["rank"].astype(np.int64)
     return pd.DataFrame(table, copy=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 from sbcframe.arguments import listing
 from sbcframe.concepts.draws import Draws
-from sbcframe.concepts.read_draws import with_diverging
+from sbcframe.concepts.read_draws import with_statistics
 from sbcframe.concepts.streams import Key
 from sbcframe.hashing import data_digest
 from sbcframe.stages.accesses import Accesses
@@ -33,7 +33,7 @@ def decode_fit(stored: dict[str, Any], record: Record, variables: Collection[str
     """Undo `encode_fit`, filling in a record. `variables` are the true ones."""
     log = Log(stored["output"], stored["warnings"])
     record.attempt, record.fit_log = stored["attempt"], log if any(log) else SILENT
-    draws = with_diverging(Draws.from_checked(stored["draws"], stored["sample_stats"]), variables)
+    draws = with_statistics(Draws.from_checked(stored["draws"], stored["sample_stats"]), variables)
     record.set_fit(draws, stored["diagnostics"], stored["cdf"])
     return record
 

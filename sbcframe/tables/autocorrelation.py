@@ -9,6 +9,7 @@ import numpy as np
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.ranks import EXACT_MAX_RANK
 from sbcframe.tables.source import Rows
+from sbcframe.tables.weights import unseen_mass
 
 _BULK_ESS_PER_RANK = 0.8
 _TAIL_ESS_PER_RANK = 0.5
@@ -95,6 +96,8 @@ class Mixing:
             # A drift that is too slow for the ESS to measure shows in R-hat.
             drift = np.fmax(1 / worst.clip(6), rows.known("rhat").clip(1, 1.1) ** 2 - 1)
             bend += total(_SLOW_PART * drift, mixed) + np.abs(total(rows.known("bend"), mixed))
+        if rows.has("unseen_mass"):  # at worst, all that weighted draws miss lands in one rank
+            bend += total(unseen_mass(rows) * np.sqrt(max_rank), from_draws)
         self.shift: Array = (shift + bend / np.sqrt(n_sims) - _HARMLESS_SHIFT).clip(0)
 
 

@@ -22,11 +22,13 @@ from sbcframe.tables.rejections import Rejections
 from sbcframe.tables.sensitivity import Sensitivity
 from sbcframe.tables.source import RunContext, Selection, Source, context_of, stats_of
 from sbcframe.tables.verdict import FINDINGS_COLUMNS, TABLE_COLUMNS, Outcome, Verdict
+from sbcframe.tables.weights import is_dropped
 
 EARLY_STOP_ALPHA = 0.01
 
 _MISSING_SHARE = 0.01
-_WAIVERS = ("rhat", "divergences", "missing")
+_WAIVERS = ("rhat", "divergences", "missing", "weights")
+_MORE_EFFECTIVE_DRAWS = "Take more draws, or use a wider or closer proposal."
 _SCOPES = {
     "model": "Chains from the true values checked the model against the simulator, in the mode "
     "that holds the truth. They do not check the sampler's convergence: full SBC does that.",
@@ -64,8 +66,9 @@ def check_calibration(
         for each ``sim_id``. They must not depend on the true values.
     exclude : str or list of str, optional
         Entries of the data that the fit is not meant to use, such as held-out observations.
-    waive : {"rhat", "divergences", "missing"} or a list of them, optional
-        Allow a pass though many fits did not mix, diverged heavily, or gave no ranks.
+    waive : {"rhat", "divergences", "missing", "weights"} or a list of them, optional
+        Allow a pass though many fits did not mix, diverged heavily, gave no ranks, or had too few
+        effective draws.
 
     Returns
     -------
@@ -101,7 +104,9 @@ class _Judgement:
         self.found, self.rows, self.run = found, found.rows, found.run
         self.absent = self.run.absent if self.run and not is_selection else ()
         expected = self.run.n_sims if self.run else self.rows.count()
-        self.missing_share = (expected - found.ranks.n_sims) / expected
+        n_dropped = self.rows.count(is_dropped(self.rows))
+        self.dropped_share = float((n_dropped / expected).max())
+        self.missing_share = (expected - found.ranks.n_sims - n_dropped) / expected
         self.from_truth = self.run.from_truth if self.run else ""
         self.is_still = found.movement < LEAST_MOVEMENT
         self.in_doubt = found.doubted | self.is_still
@@ -214,6 +219,8 @@ class _Judgement:
             yield "rhat", culprits, fact, convergence.mixing_advice(rows, worst, run)
         if run and (fact := convergence.divergence_problem(run)):
             yield "divergences", False, fact, "Reparameterise, or take smaller steps."
+        if self.dropped_share > convergence.TOLERATED_SHARE:
+            yield "weights", True, self._dropped(), _MORE_EFFECTIVE_DRAWS
         if (gappy := self.missing_share > _MISSING_SHARE).any():
             fact = (
                 f"Up to {self.missing_share.max():.1%} of the ranks of {self._names(gappy)} are "
@@ -226,6 +233,12 @@ class _Judgement:
             if self.missing_share.max() > 0.5:
                 advice = "See results.errors, and the column has_na of results.stats."
             yield "missing", gappy, fact, advice
+
+    def _dropped(self) -> str:
+        return (
+            f"In {self.dropped_share:.1%} of the fits, the weights leave too few effective draws "
+            "for a rank."
+        )
 
     def _excused_rejections(self) -> Iterator[str]:
         found, mixing = self.found, self.found.mixing
@@ -241,7 +254,13 @@ class _Judgement:
                 f"draws could do that ({self._ess(repeated)}). Resample from more particles, or "
                 "return fewer draws than there are distinct ones."
             )
-        if (sticky := found.doubted & ~found.excused & ~mixing.has_duplicates).any():
+        sticky = found.doubted & ~found.excused & ~mixing.has_duplicates
+        if sticky.any() and self.rows.has("unseen_mass"):
+            yield (
+                f"The ranks of {self._names(sticky)} look wrong, but uneven weights could do that "
+                f"({self._ess(sticky)}). {_MORE_EFFECTIVE_DRAWS}"
+            )
+        elif sticky.any():
             advice = "Run longer chains."
             if self.run is None:
                 advice = "Thin more, or run longer chains."
@@ -314,6 +333,11 @@ class _Judgement:
         found, run, notes = self.found, self.run, list(self.waivers)
         if self.from_truth:
             notes.append(_SCOPES[self.from_truth])
+        if self.rows.has("unseen_mass"):
+            ess = self._ess(np.ones(len(self.rows.names), bool))
+            notes.append(f"The draws are weighted by log_weight ({ess}).")
+            if 0 < self.dropped_share <= convergence.TOLERATED_SHARE:
+                notes.append(self._dropped())
         if run and run.held:
             notes.append(
                 "Discrete parameters stayed at their true values, and are untested: "

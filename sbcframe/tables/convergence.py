@@ -68,6 +68,8 @@ def mixing_advice(rows: Rows, worst: WorstRhat, run: RunContext | None) -> str:
         "If labels switch, order the parameter in the simulator and in the model, or rank a sorted "
         'quantity and make the parameter "hidden".'
     )
+    if rows.has("unseen_mass"):
+        return "If these weighted draws are not a Markov chain, set iid_draws=True."
     if run and look_independent(rows, run.n_draws):
         return "The draws look independent, but are few for R-hat. If they are, set iid_draws=True."
     if (

@@ -9,13 +9,14 @@ import pandas as pd
 from sbcframe.concepts.schema import array_name
 from sbcframe.maths.arrays import Array
 from sbcframe.tables import safeguards
-from sbcframe.tables.autocorrelation import Mixing
+from sbcframe.tables.autocorrelation import Mixing, allow_for
 from sbcframe.tables.covariates import GivenCovariate
 from sbcframe.tables.dependence import Dependence
 from sbcframe.tables.movement import assured_movement
 from sbcframe.tables.rank_table import RankTable
 from sbcframe.tables.rank_tests import run_rank_tests
 from sbcframe.tables.source import RunContext, choose_rows
+from sbcframe.tables.weights import trend_shift
 
 # The shares of the level. Where their tests cannot be made, each variable's own ranks get them.
 DEPENDENCE_SHARE, ARRAYS_SHARE = 0.2, 0.08
@@ -65,15 +66,24 @@ class Rejections:
         self.own_share = 1 - DEPENDENCE_SHARE * (not self.dependent.empty)
         self.own_share -= ARRAYS_SHARE * (not self.arrays.empty)
         self.own = run_rank_tests(
-            ranks, self.mixing.shift, self.tested, alpha, self.own_share, sequential
+            ranks,
+            self.mixing.shift,
+            self.tested,
+            alpha,
+            self.own_share,
+            sequential,
+            has_fair_mean=not rows.has("unseen_mass"),
         )
 
         codes = pd.Index(rows.names).get_indexer(self.dependent["variable"])
         is_rejected = self.dependent["p_adjusted"].to_numpy(float) <= alpha
-        self.dependent["failed"] = is_rejected & ~excused[codes]
-        depends = np.bincount(codes[is_rejected], minlength=len(rows.names)) > 0
+        self.dependent["failed"] = self._survives_weights(codes) & is_rejected & ~excused[codes]
+        depends, fails = (
+            np.bincount(codes[mask], minlength=len(rows.names)) > 0
+            for mask in (is_rejected, self.dependent["failed"].to_numpy(bool))
+        )
         self.own_failed: Array = (self.own.p_confirmed <= alpha) & ~excused
-        self.failed: Array = self.own_failed | (depends & ~excused)
+        self.failed: Array = self.own_failed | fails
         is_excused = (self.arrays["p_adjusted"].to_numpy(float) <= alpha) & ~self.arrays[
             "failed"
         ].to_numpy(bool)
@@ -85,6 +95,14 @@ class Rejections:
 
     def __bool__(self) -> bool:
         return bool(self.failed.any() or self.arrays["failed"].any())
+
+    def _survives_weights(self, codes: Array) -> Array | bool:
+        """Mark the dependences that the mass which weighted draws miss cannot explain."""
+        if not self.rows.has("unseen_mass"):
+            return True
+        p, adjusted = (self.dependent[name].to_numpy(float) for name in ("p_value", "p_adjusted"))
+        allowed = 2 * allow_for(p / 2, trend_shift(self.rows)[codes])
+        return np.asarray(allowed * (adjusted / p) <= self.alpha)
 
     def _is_quantity(self, name: str) -> bool:
         return bool(self.run and self.run.variables.isdisjoint((name, array_name(name))))

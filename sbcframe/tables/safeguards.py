@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from sbcframe.concepts.schema import NEG_LOG_DENSITY
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.rounding import is_underflow
 from sbcframe.tables.source import CDF_COLUMNS, Rows
@@ -36,6 +37,8 @@ def responds_to_data(rows: Rows) -> bool:
     truth, mean, sd = map(rows.numbers, TIE_COLUMNS)
     # What is fixed by the data alone, such as mean(y), ties with the truth and tests nothing.
     usable = np.isfinite(truth) & np.isfinite(mean) & (rows.count(sd > 0) > 0)[rows.codes]
+    # An approximation's log density may have a constant that depends on the data.
+    usable &= np.array([name != NEG_LOG_DENSITY for name in rows.names])[rows.codes]
     if not usable.any():
         return False
     # Nearly always the first few variables settle it, which spares large tables the full work.

@@ -109,7 +109,6 @@ def test_its_name_may_not_be_taken():
         sbc.results_from_draws(theta, draws, log_density=pair, dquants=dquants)
 
 
-@pytest.mark.xfail(reason="responds_to_data counts this quantity", strict=True)
 def test_a_constant_that_depends_on_the_data_does_not_pass_the_prior():
     theta, y, draws, _ = network(n_sims=500)
     prior = np.random.default_rng(1).normal(size=draws.shape)
