@@ -1,7 +1,7 @@
 """Print false alarm rates, power and fits to stop: `python -m benchmarks.calibration [part ...]`.
 
-The parts are "right", "wrong", "claims" and "stops", which go through the public API, and "ranks",
-which tests simulated ranks at larger sizes and needs ArviZ 1.x (Python 3.12 or newer).
+The parts "right", "wrong", "claims", "stops", "weights" and "truth" go through the public API.
+"ranks" tests simulated ranks at larger sizes, and needs ArviZ 1.x (Python 3.12 or newer).
 """
 
 import re
@@ -195,6 +195,8 @@ PARTS = {
     "claims": lambda rng: table("Claims", ["draws", "simulations", "fault", "found"], claims(rng)),
     "stops": lambda rng: table("Fits until a stop", ["fault", "median"], fits_to_stop(rng)),
     "ranks": on_ranks,
+    "weights": lambda rng: verdicts("Weighted draws", scenarios.WEIGHTED, rng, API_RUNS),
+    "truth": lambda rng: verdicts("From the truth", scenarios.FROM_TRUTH, rng, API_RUNS),
 }
 
 if __name__ == "__main__":

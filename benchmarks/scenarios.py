@@ -4,6 +4,8 @@ Each scenario takes a generator and a number of simulations, and returns `Result
 for all simulations at once, which is what lets each be run thousands of times.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.signal import lfilter
 from scipy.special import ndtr, ndtri
@@ -242,7 +244,92 @@ def posterior(rng, n_sims):
     return sbc.compute_sbc(datasets, sbc.FunctionBackend(fit, True), n_jobs=1)
 
 
+def weighted(n_draws, width=1.0, offset=0.0, scale=1.0):
+    """Importance sampling from a normal proposal, in units of the posterior, or from the prior."""
+
+    def scenario(rng, n_sims):
+        mu, noise = rng.normal(size=n_sims), rng.normal(size=(n_sims, n_draws))
+        y = rng.normal(mu[:, None], 1, (n_sims, 3))
+        mean = y.sum(axis=1, keepdims=True) / 4
+        draws = mean + (offset + width * noise) / 2 if width else noise
+        fits = {"mu": draws, "log_weight": noise**2 / 2 - 2 * ((draws - mean) / scale) ** 2}
+        return sbc.results_from_draws({"mu": mu}, fits, generated=y, iid_draws=True)
+
+    return scenario
+
+
+class Declared(sbc.Backend):
+    """A density of the vector ``x``. `function(x, y)` returns its value and gradient."""
+
+    def __init__(self, function, size):
+        self.function, self.size = function, size
+
+    def fit(self, generated, *, rng, cores):
+        raise NotImplementedError
+
+    def chain_target(self, generated):
+        density = sbc.LogDensity(None, {"x": (self.size,)})
+        return sbc.DensityTarget(
+            density, value_and_gradient=lambda x: self.function(x, generated["y"])
+        )
+
+
+def chains(simulate, backend):
+    def scenario(rng, n_sims):
+        x, y = zip(*(simulate(rng) for _ in range(n_sims)), strict=True)
+        return sbc.compute_sbc(
+            sbc.Datasets({"x": x}, np.array(y)), backend, n_jobs=1, progress=False
+        )
+
+    return scenario
+
+
+def simulate_funnel(rng):
+    x = rng.normal(0, np.exp(log_sd := rng.normal(0, 1.5)))
+    return [log_sd, x], rng.normal(x)
+
+
+def funnel(x, y):
+    pull = x[1] * np.exp(-2 * x[0])
+    value = -(x[0] ** 2) / 4.5 - x[0] - pull * x[1] / 2 - (y - x[1]) ** 2 / 2
+    return value, np.array([pull * x[1] - x[0] / 2.25 - 1, y - x[1] - pull])
+
+
+def simulate_square(rng):
+    return (x := rng.normal(0.5, 1, 1)), rng.normal(x[0] ** 2, 0.1)
+
+
+def square(x, y):
+    return -((x[0] - 0.5) ** 2) / 2 - 50 * (y - x[0] ** 2) ** 2, 0.5 - x + 200 * x * (y - x**2)
+
+
+def metropolis(state, generated, rng, step):
+    old, new = state["x"], state["x"] + step * rng.normal()
+    change = square(new, generated["y"])[0] - square(old, generated["y"])[0]
+    return {"x": new if np.log(rng.random()) < change else old}
+
+
+def random_walk(step):
+    kernel = partial(metropolis, step=step)
+    return chains(simulate_square, sbc.KernelCheck(kernel, reverse=kernel, thin=2))
+
+
 # Each with the number of simulations to try it at.
+FROM_TRUTH = {
+    "a funnel": (chains(simulate_funnel, sbc.FromTruth(Declared(funnel, 2))), 100),
+    "two separate modes": (chains(simulate_square, sbc.FromTruth(Declared(square, 1))), 100),
+    "Metropolis on those, with steps 100 times too small": (random_walk(0.001), 100),
+    "Metropolis on those, with steps 30 times too large": (random_walk(3), 100),
+}
+WEIGHTED = {
+    "300 draws from the prior": (weighted(300, width=0), 200),
+    "300 from a proposal 2 times as wide": (weighted(300, width=2), 200),
+    "300 from one 0.8 times as wide": (weighted(300, width=0.8), 200),
+    "300 from one 0.5 times as wide": (weighted(300, width=0.5), 200),
+    "300 from one off by 1 sd": (weighted(300, offset=1), 200),
+    "20 from the prior": (weighted(20, width=0), 200),
+    "wrong weights, for an sd 0.8 times the right one": (weighted(300, 2, scale=0.8), 200),
+}
 RIGHT = {
     "the normal model": (normal(), 100),
     "the normal model, few simulations": (normal(), 20),

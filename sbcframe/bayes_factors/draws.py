@@ -13,7 +13,7 @@ from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.schema import Shape
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.convergence import convergence
-from sbcframe.stages.fit import draws_of
+from sbcframe.stages.fit import draws_of, unweighted
 from sbcframe.tables.autocorrelation import has_low_ess
 
 # A model this improbable gives too few of the draws for its autocorrelation to bend ranks.
@@ -36,7 +36,7 @@ class OwnDraws:
         cls, backend: Backend, fit: Any, shapes: Mapping[str, Shape], rng: np.random.Generator
     ) -> Self:
         """Read a fit, keeping the variables that its model's generator has."""
-        read = draws_of(backend, fit, shapes, rng)
+        read = unweighted(draws_of(backend, fit, shapes, rng), "BayesFactorBackend")
         draws = Draws({name: read[name] for name in shapes if name in read}, read.sample_stats)
         if backend.iid_draws:
             return cls(draws, backend.default_thin_ranks, np.nan, np.nan, np.nan)

@@ -20,6 +20,7 @@ from sbcframe.errors import FitError, InputError, SBCWarning
 from sbcframe.executor.executor import Executor
 from sbcframe.hashing import fingerprint
 from sbcframe.maths.convergence import convergence
+from sbcframe.maths.weights import Weights
 from sbcframe.results.own_density import density_task, rank_densities, with_density_rows
 from sbcframe.results.run import Run
 from sbcframe.stages.capture import SILENT
@@ -72,8 +73,12 @@ def _differs(draws: Draws, rows: pd.DataFrame, settings: Settings) -> bool:
     names = [
         e for n, a in draws.items() for e in element_names(n, a.shape[2:], settings.index_base)
     ]
+    values = draws.by_element().reshape(1, len(names), -1)
     with warnings.catch_warnings(action="ignore"):
-        medians = pd.Series(np.median(draws.by_element(), axis=(1, 2)), names)
+        if (logs := draws.log_weights) is None:
+            medians = pd.Series(np.median(values[0], axis=1), names)
+        else:
+            medians = pd.Series(Weights.of(logs[None]).summarise(values)["median"][0], names)
     rows = rows[rows["variable"].isin(names) & (rows["sd"] > 0)]
     return bool(
         (abs(medians[rows["variable"]].to_numpy() - rows["median"]) > 1e-3 * rows["sd"]).any()

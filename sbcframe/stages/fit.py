@@ -85,6 +85,16 @@ def draws_of(backend: Backend, result: Any, shapes: Mapping[str, Shape] | None, 
     return read_draws(backend.to_draws(result, rng=rng), shapes)
 
 
+def unweighted(draws: Draws, user: str) -> Draws:
+    """Return draws for a use that cannot take weights."""
+    if draws.log_weights is not None:
+        raise InputError(
+            f"{user} cannot use draws that are weighted by log_weight. Resample them in the "
+            "backend, to no more draws than their effective number."
+        )
+    return draws
+
+
 def diagnostics_of(backend: Backend, result: Any, log: Log) -> dict[str, Any] | None:
     """Return the backend's diagnostics, as values that can be stored and sent."""
     diagnostics = backend.diagnostics(result, output=log.output, warnings=log.warnings)

@@ -94,7 +94,7 @@ class _Inspection:
         yield from stream_problems
         if not self.settings.from_truth:
             yield from self._input_problems()
-        if self.backend.iid_draws:
+        if self.backend.iid_draws and draws[0].log_weights is None:  # those may be sorted
             yield from _dependence_problems(draws, list(self.datasets.shapes))
         try:
             yield from self._worker_problems(None if stream_problems else draws[-1])

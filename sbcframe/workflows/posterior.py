@@ -19,7 +19,7 @@ from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 from sbcframe.maths.convergence import convergence
 from sbcframe.stages.copies import private_copy
-from sbcframe.stages.fit import draws_of
+from sbcframe.stages.fit import draws_of, unweighted
 from sbcframe.stages.record import with_divergences
 
 # Draws that are only one autocorrelation time apart still depend on each other.
@@ -73,7 +73,9 @@ def posterior_datasets(
 
     def fit_real(fit_key: Key) -> Draws:
         fit = backend.fit(copied(real), rng=rng_for(fit_key, "fit"), cores=1)
-        return draws_of(backend, fit, shapes, rng_for(fit_key, "draws"))
+        return unweighted(
+            draws_of(backend, fit, shapes, rng_for(fit_key, "draws")), "posterior_datasets"
+        )
 
     generators, truths, n_divergent = ImplicitGenerators(backend), list[dict[str, Array]](), 0
     while len(truths) < n_sims:

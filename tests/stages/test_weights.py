@@ -100,6 +100,15 @@ def test_weights_survive_chunks_the_cache_and_files(tmp_path):
     pd.testing.assert_frame_equal(loaded.stats, first.stats)
 
 
+def test_other_uses_of_a_fit_heed_the_weights(recwarn):
+    run(importance, 2).refit(1)
+    assert not recwarn
+    backend = sbc.FunctionBackend(sorted_by_weight, iid_draws=True)
+    sbc.testing.check_backend(backend, sbc.FunctionGenerator(models.simulate))
+    with pytest.raises(sbc.InputError, match="cannot use draws that are weighted"):
+        sbc.posterior_datasets(backend, {"y": np.ones((3, 2))}, max, max, 5, shapes={"mu": (2,)})
+
+
 def test_draws_with_no_weight_are_never_used():
     def fit(generated, rng):
         made = importance(generated, rng)
