@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 
 import sbcframe as sbc
 
@@ -298,6 +299,11 @@ class LogLikelihood(sbc.DerivedQuantities):
         if type(self) is LogLikelihood and hasattr(self.function, "hash_for_cache"):
             return self.function.hash_for_cache()
         return type(self), vars(self)
+
+
+def cache_folder(engine: str) -> Path:
+    """Return the folder for an engine's compiled code, in the user's cache folder."""
+    return Path(platformdirs.user_cache_path("sbcframe"), engine)
 
 
 @contextmanager

@@ -50,7 +50,6 @@ class JaxFit:
 class JaxBackend(JaxState, sbc.Backend):
     """A backend whose fit is a pure function of a seed and the data."""
 
-    slow_fits = True
     diagnostic_types = NUTS_TYPES
 
     @abstractmethod

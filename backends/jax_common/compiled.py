@@ -15,6 +15,7 @@ import sbcframe as sbc
 
 from ..common import compile_key
 from .data import as_numbers, as_tree, cast, check_cast
+from .executables import compile_or_load
 from .state import JaxSettings
 
 T = TypeVar("T")
@@ -163,7 +164,7 @@ class Compiled:
                 stacklevel=2,
             )
         unread = _unread(traced.jaxpr.jaxpr, sorted(free))
-        self._programs.append(_Program(signature, constants, unread, traced.lower().compile()))
+        self._programs.append(_Program(signature, constants, unread, compile_or_load(traced)))
         return self._programs[-1]
 
     def _trace_with_most_arguments(self, inputs: Any, leaves: _FlatData) -> tuple[Any, set[int]]:
@@ -193,7 +194,9 @@ class Compiled:
             values = [arrays.get(i, value) for i, value in enumerate(leaves.values)]
             return self._function(inputs, jax.tree.unflatten(leaves.structure, values))
 
-        return jax.jit(with_constants).trace(inputs, {i: leaves.arrays[i] for i in free})
+        return jax.jit(with_constants, keep_unused=True).trace(
+            inputs, {i: leaves.arrays[i] for i in free}
+        )
 
 
 def _copy_of_array(leaf: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import nutpie
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 import sbcframe as sbc
 
@@ -130,8 +131,6 @@ class PyMCBackend(CompilesLazily, sbc.Backend):
         The deterministics to compute. By default all.
     """
 
-    slow_fits = True
-
     def __init__(
         self,
         model: Any,
@@ -161,7 +160,8 @@ class PyMCBackend(CompilesLazily, sbc.Backend):
     def fit(self, generated: Any, *, rng: np.random.Generator, cores: int) -> PyMCFit:
         (sampler, model), unused = self._sampler_for(generated)
         started = time.perf_counter()
-        with self.source.config():
+        # BLAS rounds by its number of threads, which must be the same here as in a worker.
+        with self.source.config(), self._thread_pools.limit(limits=cores, user_api="blas"):
             trace = sampler.run(rng, cores)
         named = {each.name: trace.values[each.name] for each in model.unobserved_RVs}
         return PyMCFit(
@@ -255,6 +255,10 @@ class PyMCBackend(CompilesLazily, sbc.Backend):
             compiled.data.load(generated)  # a missing entry is a better error than an unused one
             unused = compiled.data.unused(self.entries_for_model(generated))
             return action(compiled, generated), unused
+
+    @cached_property
+    def _thread_pools(self) -> Any:
+        return ThreadpoolController()
 
     @cached_property
     def _compiled(self) -> CompiledModel | BuiltModels[CompiledModel]:

@@ -16,11 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import platformdirs
 
 import sbcframe as sbc
 
-from ..common import compile_key, needs_extra
+from ..common import cache_folder, compile_key, needs_extra
 from .source import unread_inputs
 
 StrPath = str | os.PathLike[str]
@@ -92,7 +91,7 @@ class StanProgram:
         """Return the executable, which the first process to need it on this machine builds."""
         # The machines of a cluster may share a home folder but not a processor.
         name = f"{self._build_key}-{platform.system()}-{platform.machine()}"
-        folder: Path = platformdirs.user_cache_path("sbcframe") / "stan" / name
+        folder = cache_folder("stan") / name
         executable = folder / f"model{sysconfig.get_config_var('EXE')}"
         if not executable.exists():
             folder.mkdir(parents=True, exist_ok=True)

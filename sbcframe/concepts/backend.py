@@ -55,7 +55,7 @@ class Backend(ABC):
         How to judge the keys that `diagnostics` returns.
     slow_fits : bool, default False
         Whether to start workers at once, without first timing a fit in the calling process.
-        Set it if a fit takes minutes, or if the first one compiles a model.
+        Set it if a fit takes minutes.
     """
 
     iid_draws: bool = False
@@ -136,10 +136,10 @@ class Backend(ABC):
         raise NotImplementedError(f"{type(self).__name__} has no marginal likelihood.")
 
     def prepare(self, generated: Any) -> None:  # noqa: B027
-        """Do slow one-off work, such as compiling, so that it does not count toward ``timeout``.
+        """Do slow one-off work, such as compiling, so that it does not count as a fit's time.
 
-        In a run with a timeout, each worker calls this with the data of its first fit.
-        `fit` must also work without it.
+        A default run calls this before it times a fit, and with a timeout each worker does, with
+        the data of its first fit. `fit` must also work without it.
         """
 
     @default_hook

@@ -33,6 +33,8 @@ class Executor(Generic[Task]):
     ----------
     largest_chunk : float
         The caller may change this between chunks. It does not apply with a `chunk_size`.
+    start_seconds : float
+        What a worker takes before its first task. The caller may add to this.
     """
 
     def __init__(
@@ -54,7 +56,7 @@ class Executor(Generic[Task]):
         self._running: dict[int, tuple[list[Task], bool]] = {}
         self._lock = threading.Lock()  # joblib asks for chunks from threads of its own
         self._seconds_per_task, self._n_timed = 0.0, 0
-        self.largest_chunk = math.inf
+        self.largest_chunk, self.start_seconds = math.inf, _WORKER_START_SECONDS
 
     @property
     def needs_workers(self) -> bool:
@@ -195,11 +197,11 @@ class Executor(Generic[Task]):
         seconds, n_waiting = self._seconds_per_task, self.n_waiting
         if (
             self._n_jobs is not None
-            or seconds * (n_waiting if self._n_timed >= 2 else 1) < _WORKER_START_SECONDS
+            or seconds * (n_waiting if self._n_timed >= 2 else 1) < self.start_seconds
         ):
             return False
         saved = (n_waiting - math.ceil(n_waiting / self.n_workers)) * seconds
-        return saved > _WORKER_START_SECONDS
+        return saved > self.start_seconds
 
 
 def _apply_joblib_config(n_jobs: int | None) -> tuple[int | None, Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import time
 from collections.abc import Callable, Generator
 from contextlib import closing
 
@@ -35,6 +36,7 @@ from sbcframe.tables.diagnostics import Message
 
 _FAILURES_BEFORE_GIVING_UP = 10
 _BATCH_BACKEND_CHUNK = 100
+_WORKER_SETUP_FACTOR = 2  # a worker also imports the engine, and compiles beside the others
 _UNFINISHED = (Status.PENDING, Status.FITTED)
 
 
@@ -71,6 +73,7 @@ class Loop:
         with closing(self._progress):
             self._progress.show(0, 0, now=is_slow)
             if not executor.needs_workers and not (is_slow and executor.may_spread):
+                executor.start_seconds += _WORKER_SETUP_FACTOR * self._seconds_to_prepare()
                 self._collect(executor.map_here(self._pipeline, until_workers_pay_off=True))
             if not executor.n_waiting or self._has_stopped():
                 return
@@ -112,6 +115,18 @@ class Loop:
                 "rng argument instead."
             )
         return problems
+
+    def _seconds_to_prepare(self) -> float:
+        """Do the backend's one-off work here, if a run that may yet spread has any."""
+        has_work = self._settings.from_truth or implements(self._backend, "prepare")
+        if not (has_work and self._executor.may_spread):
+            return 0
+        tasks = ((self._datasets.simulation(i), record) for i, record in enumerate(self.records))
+        task = next((task for task in tasks if not (self._cache and task in self._cache)), None)
+        started = time.perf_counter()
+        if task:
+            self._pipeline.prepare(task, quantities=False)
+        return time.perf_counter() - started
 
     def _collect(self, chunks: Generator[list[Answer], None, None]) -> None:
         with closing(chunks):

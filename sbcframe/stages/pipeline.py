@@ -101,7 +101,7 @@ class Pipeline:
                 record.draws = None
         return records
 
-    def prepare(self, task: Task) -> bool:
+    def prepare(self, task: Task, quantities: bool = True) -> bool:
         """Let the backend and the generator's quantities do their one-off work, such as compiling.
 
         The fit will meet and report any error again, and report what this has read.
@@ -117,7 +117,8 @@ class Pipeline:
                 call_backend([task], settings, generators)
             self.backend.prepare(copied(simulation.data))
             truth = {name: read_only(a[None].copy()) for name, a in simulation.truth.items()}
-            defaults.evaluate(truth, simulation.data, record.stream)
+            if quantities:
+                defaults.evaluate(truth, simulation.data, record.stream)
         return True
 
     def fit_only(self, task: Task) -> Record:

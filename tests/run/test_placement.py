@@ -208,3 +208,23 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (24, resource.getrlimit(resource.RLIM
 assert not sbc.compute_sbc(models.datasets(4), models.Conjugate(), n_jobs=2).errors
 """
     subprocess.run([sys.executable, "-c", script], cwd=data_dir.parent, check=True)
+
+
+class Compiling(models.Conjugate):
+    def __init__(self, compile_seconds):
+        super().__init__()
+        self.compile_seconds = compile_seconds
+
+    def prepare(self, generated):
+        time.sleep(self.compile_seconds)
+
+    def fit(self, generated, *, rng, cores):
+        time.sleep(0.05)
+        return super().fit(generated, rng=rng, cores=cores)
+
+
+@pytest.mark.parametrize(("compile_seconds", "spreads"), [(0, True), (2, False)])
+def test_workers_start_only_if_they_save_more_than_they_must_compile(compile_seconds, spreads):
+    results = sbc.compute_sbc(models.datasets(20), Compiling(compile_seconds))
+    assert_right(results)
+    assert ("workers" in text(results)) == spreads
