@@ -60,6 +60,7 @@ from sbcframe.version import __version__
 from sbcframe.workflows.examples import example_backend, example_generator, example_results
 from sbcframe.workflows.from_draws import results_from_draws
 from sbcframe.workflows.joint_quantities import pair_products, reference_distances
+from sbcframe.workflows.learned import learned_quantity
 from sbcframe.workflows.posterior import posterior_datasets
 from sbcframe.workflows.rejection import RejectionGenerator
 
@@ -111,6 +112,7 @@ __all__ = [
     "generate_datasets",
     "hash_content",
     "ks_history",
+    "learned_quantity",
     "log_gamma_history",
     "miscalibration_test",
     "mix_datasets",
