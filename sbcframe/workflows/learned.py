@@ -28,6 +28,7 @@ from sbcframe.workflows.training_set import TrainingSet
 MIN_TRAINING_SIMS = 50
 MAX_ELEMENTS = 500
 _DRAWS_PER_TRUTH = 24
+_ROUNDING = 1e-9
 
 
 def learned_quantity(
@@ -178,7 +179,9 @@ def _rescaled(score: Array) -> Array:
     fit responds to them, though the classifier may have learnt nothing.
     """
     centred: Array = score - score.sum() / len(score)
-    return centred / (float(centred @ centred / len(score)) ** 0.5 or 1.0)
+    sd = float(centred @ centred / len(score)) ** 0.5
+    # The rounding of a matrix product depends on the row, and so could single out the truth.
+    return centred / sd if sd > _ROUNDING * abs(score[0]) else np.zeros(len(score))
 
 
 def _shapes(training: Results, names: list[str] | None) -> dict[str, Shape]:

@@ -18,8 +18,8 @@ _EFFECT_VARIANCES = 0.1 * 4.0 ** np.arange(7)
 _BATCH = 100  # simulations
 
 _NETWORK_DRAWS = 6
-_NETWORK_COVARIATES = 20
-_HIDDEN_UNITS = 32
+_NETWORK_COVARIATES = 5  # principal components
+_HIDDEN_UNITS = 64
 _EPOCHS = 20
 
 
@@ -37,11 +37,11 @@ class ProductClassifier:
         signs = np.append(np.full(z.shape[1] - 1, -1 / (z.shape[1] - 1)), 1)[:, None]
         for start in range(0, len(z), _BATCH):
             own, given = self._own_terms(z[start : start + _BATCH]), covariates[start:][:_BATCH]
-            others = np.vstack(self._other_terms(own))
+            others = _rows(self._other_terms(own))
             signed, squared = signs * own, own**2 / z.shape[1]
-            contrast = contrast + np.vstack([others.T @ np.vstack(signed), given.T @ signed.sum(1)])
+            contrast = contrast + np.vstack([others.T @ _rows(signed), given.T @ signed.sum(1)])
             variance = variance + np.vstack(
-                [others.T**2 @ np.vstack(squared), given.T**2 @ squared.sum(1)]
+                [others.T**2 @ _rows(squared), given.T**2 @ squared.sum(1)]
             )
         error = np.sqrt(np.where(variance > 0, variance * (signs**2).sum(), np.inf))
         t = contrast / error
@@ -68,6 +68,11 @@ class ProductClassifier:
     def _other_terms(self, own: Array) -> Array:
         products = own[..., self._pairs[0]] * own[..., self._pairs[1]]
         return np.concatenate([np.ones((*own.shape[:-1], 1)), own[..., :-1], products], -1)
+
+
+def _rows(terms: Array) -> Array:
+    """Return one row for each point of each simulation."""
+    return terms.reshape(-1, terms.shape[-1])
 
 
 def _shrunk(t: Array) -> Array:
@@ -104,11 +109,11 @@ class NetworkClassifier:
         axes = axes[:, ::-1][:, :_NETWORK_COVARIATES]
         # Smaller inputs make it slower to tell the training simulations apart by their data.
         axes = axes / (4 * (covariates @ axes).std(axis=0).clip(1))
-        inputs = np.hstack([np.vstack(z), (covariates @ axes).repeat(n_points, axis=0)])
+        inputs = np.hstack([_rows(z), (covariates @ axes).repeat(n_points, axis=0)])
         is_truth = np.tile(np.arange(n_points) == n_points - 1, n_sims)
         network = MLPClassifier(
             (_HIDDEN_UNITS,),
-            alpha=0.1,
+            alpha=0.01,
             batch_size=min(256, len(inputs)),
             learning_rate_init=0.01,
             max_iter=_EPOCHS,

@@ -10,7 +10,7 @@ import pandas as pd
 from sbcframe.arguments import listing, suggestion
 from sbcframe.concepts.datasets import Datasets
 from sbcframe.concepts.schema import HIDDEN
-from sbcframe.concepts.values import as_numbers
+from sbcframe.concepts.values import viewed_as_numbers
 from sbcframe.errors import InputError
 from sbcframe.maths.arrays import Array
 
@@ -37,7 +37,7 @@ def numeric_entries(data: Any, prefix: str = "") -> Iterator[tuple[str, Array]]:
             yield from numeric_entries(value, f"{name}.")
             continue
         try:
-            yield name, as_numbers(value, name).astype(float, copy=False)
+            yield name, viewed_as_numbers(value, name)
         except InputError:
             if isinstance(value, list | tuple):
                 yield from numeric_entries({f"[{i}]": item for i, item in enumerate(value)}, name)
@@ -116,7 +116,7 @@ def _views(entries: Mapping[str, Array], names: list[str]) -> dict[_ViewKey, Arr
     """Return each entry's size and values, and its means and sds along the first axis."""
     found = {}
     for name in names:
-        array = entries[name]
+        array = entries[name].astype(float, copy=False)
         views = {"size": np.array([array.size]), "values": array}
         if array.ndim and array.size:
             views["mean"] = array.sum(axis=0) / len(array)
