@@ -50,8 +50,11 @@ def main() -> None:
         print(
             f"\n### {topic}\n\n| work | sbcframe | peer | ratio | target |\n|---|---|---|---|---|"
         )
-        for row in importlib.import_module(f"benchmarks.time_{topic}").rows():
+        module = importlib.import_module(f"benchmarks.time_{topic}")
+        for row in module.rows():
             print(line(row), flush=True)
+        if hasattr(module, "table"):  # of something other than time
+            print(f"\n{module.table()}", flush=True)
 
 
 if __name__ == "__main__":
