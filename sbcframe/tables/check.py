@@ -16,16 +16,25 @@ from sbcframe.maths.gamma import log_gamma
 from sbcframe.tables import convergence, safeguards
 from sbcframe.tables.covariates import GivenCovariate
 from sbcframe.tables.explanations import failures
+from sbcframe.tables.movement import LEAST_MOVEMENT
 from sbcframe.tables.rank_table import RankTable
 from sbcframe.tables.rejections import Rejections
 from sbcframe.tables.sensitivity import Sensitivity
 from sbcframe.tables.source import RunContext, Selection, Source, context_of, stats_of
 from sbcframe.tables.verdict import FINDINGS_COLUMNS, TABLE_COLUMNS, Outcome, Verdict
+from sbcframe.tables.weights import is_dropped
 
 EARLY_STOP_ALPHA = 0.01
 
 _MISSING_SHARE = 0.01
-_WAIVERS = ("rhat", "divergences", "missing")
+_WAIVERS = ("rhat", "divergences", "missing", "weights")
+_MORE_EFFECTIVE_DRAWS = "Take more draws, or use a wider or closer proposal."
+_SCOPES = {
+    "model": "Chains from the true values checked the model against the simulator, in the mode "
+    "that holds the truth. They do not check the sampler's convergence: full SBC does that.",
+    "kernel": "Chains from the true values checked the kernel against the simulator, given that "
+    "reverse is its reversal. They do not check warm-up or convergence: full SBC does that.",
+}
 
 
 def check_calibration(
@@ -57,8 +66,9 @@ def check_calibration(
         for each ``sim_id``. They must not depend on the true values.
     exclude : str or list of str, optional
         Entries of the data that the fit is not meant to use, such as held-out observations.
-    waive : {"rhat", "divergences", "missing"} or a list of them, optional
-        Allow a pass though many fits did not mix, diverged heavily, or gave no ranks.
+    waive : {"rhat", "divergences", "missing", "weights"} or a list of them, optional
+        Allow a pass though many fits did not mix, diverged heavily, gave no ranks, or had too few
+        effective draws.
 
     Returns
     -------
@@ -94,8 +104,12 @@ class _Judgement:
         self.found, self.rows, self.run = found, found.rows, found.run
         self.absent = self.run.absent if self.run and not is_selection else ()
         expected = self.run.n_sims if self.run else self.rows.count()
-        self.missing_share = (expected - found.ranks.n_sims) / expected
-        self.in_doubt = found.doubted.copy()
+        n_dropped = self.rows.count(is_dropped(self.rows))
+        self.dropped_share = float((n_dropped / expected).max())
+        self.missing_share = (expected - found.ranks.n_sims - n_dropped) / expected
+        self.from_truth = self.run.from_truth if self.run else ""
+        self.is_still = found.movement < LEAST_MOVEMENT
+        self.in_doubt = found.doubted | self.is_still
         self.fit_problems: list[str] = []
         self.waivers: list[str] = []
         if excluded:
@@ -119,14 +133,23 @@ class _Judgement:
         size = counted(int(n_sims), "simulation")
         variables = counted(int(found.tested.sum()), "variable")
         doubts = [*self._excused_rejections(), *self.fit_problems, *self._absent()]
-        if found:
+        if self.run and self.run.contradictions:
+            status, headline = "fail", f"the model and the simulator disagree ({size})."
+            reasons = [
+                f"In sim_id {sim_id}, {text}."
+                for sim_id, texts in itertools.islice(self.run.contradictions.items(), 3)
+                for text in texts
+            ]
+            self.in_doubt[:] = True
+            notes = ["That needs no statistics, so the run stopped there."]
+        elif found:
             status, reasons = "fail", failures(found) + doubts
             verb = "is" if found.failed.sum() == 1 else "are"
             headline = f"{found.failed.sum():,} of {variables} {verb} miscalibrated ({size})."
             if not found.failed.any():
                 arrays = listing(found.arrays["variable"][found.arrays["failed"]].unique(), 3)
                 headline = f"the elements of {arrays} share an error ({size}, {variables})."
-        elif reasons := doubts + self._blind_spots():
+        elif reasons := doubts + (self._hardly_moved() or self._blind_spots()):
             status = "inconclusive"
             headline = f"these results ({size}, {variables}) do not settle the question."
         else:
@@ -196,6 +219,8 @@ class _Judgement:
             yield "rhat", culprits, fact, convergence.mixing_advice(rows, worst, run)
         if run and (fact := convergence.divergence_problem(run)):
             yield "divergences", False, fact, "Reparameterise, or take smaller steps."
+        if self.dropped_share > convergence.TOLERATED_SHARE:
+            yield "weights", True, self._dropped(), _MORE_EFFECTIVE_DRAWS
         if (gappy := self.missing_share > _MISSING_SHARE).any():
             fact = (
                 f"Up to {self.missing_share.max():.1%} of the ranks of {self._names(gappy)} are "
@@ -208,6 +233,12 @@ class _Judgement:
             if self.missing_share.max() > 0.5:
                 advice = "See results.errors, and the column has_na of results.stats."
             yield "missing", gappy, fact, advice
+
+    def _dropped(self) -> str:
+        return (
+            f"In {self.dropped_share:.1%} of the fits, the weights leave too few effective draws "
+            "for a rank."
+        )
 
     def _excused_rejections(self) -> Iterator[str]:
         found, mixing = self.found, self.found.mixing
@@ -223,7 +254,13 @@ class _Judgement:
                 f"draws could do that ({self._ess(repeated)}). Resample from more particles, or "
                 "return fewer draws than there are distinct ones."
             )
-        if (sticky := found.doubted & ~found.excused & ~mixing.has_duplicates).any():
+        sticky = found.doubted & ~found.excused & ~mixing.has_duplicates
+        if sticky.any() and self.rows.has("unseen_mass"):
+            yield (
+                f"The ranks of {self._names(sticky)} look wrong, but uneven weights could do that "
+                f"({self._ess(sticky)}). {_MORE_EFFECTIVE_DRAWS}"
+            )
+        elif sticky.any():
             advice = "Run longer chains."
             if self.run is None:
                 advice = "Thin more, or run longer chains."
@@ -248,6 +285,18 @@ class _Judgement:
                 f"Not checked, because the fits lack them: {listing(self.absent)}. Variables match "
                 'by name. If that is meant, make them "hidden", or choose with variables=.'
             )
+
+    def _hardly_moved(self) -> list[str]:
+        if not self.is_still.any():
+            return []
+        meant = ' If the kernel is not meant to update them, make them "hidden".'
+        return [
+            f"The chains hardly moved {self._names(self.is_still)} from the true values, or the "
+            "simulations are too few to show that they did. Ranks in such chains are uniform, "
+            "right or wrong. Raise thin= in FromTruth or KernelCheck, or run more simulations."
+            + meant
+            * (self.from_truth == "kernel")
+        ]
 
     def _blind_spots(self) -> list[str]:
         found = self.found
@@ -282,6 +331,18 @@ class _Judgement:
 
     def _notes(self) -> list[str]:
         found, run, notes = self.found, self.run, list(self.waivers)
+        if self.from_truth:
+            notes.append(_SCOPES[self.from_truth])
+        if self.rows.has("unseen_mass"):
+            ess = self._ess(np.ones(len(self.rows.names), bool))
+            notes.append(f"The draws are weighted by log_weight ({ess}).")
+            if 0 < self.dropped_share <= convergence.TOLERATED_SHARE:
+                notes.append(self._dropped())
+        if run and run.held:
+            notes.append(
+                "Discrete parameters stayed at their true values, and are untested: "
+                f"{listing(run.held)}."
+            )
         if run and run.stopped:
             notes.append(f"The run stopped early, by an anytime-valid test at {found.alpha:g}.")
         if run and run.n_bad_fits:
@@ -298,10 +359,13 @@ class _Judgement:
                 f"This subset leaves out {counted(run.n_left_out, 'simulation')}. Choosing by "
                 "the data keeps the check valid; choosing by true values or ranks does not."
             )
-        if found.tied.any():
+        tied = found.tied & ~self.is_still
+        if run and run.held:
+            tied &= [array_name(name) not in run.held for name in self.rows.names]
+        if tied.any():
             notes.append(
-                f"{counted(int(found.tied.sum()), 'variable')} untested, because the draws always "
-                f"tie with the truth, up to rounding: {self._names(found.tied)}."
+                f"{counted(int(tied.sum()), 'variable')} untested, because the draws always "
+                f"tie with the truth, up to rounding: {self._names(tied)}."
             )
         if found.underflows.any() and not found.excused.any():
             notes.append(
