@@ -9,6 +9,7 @@ import numpy as np
 
 from sbcframe.arguments import counted, describe, listing, whole_number
 from sbcframe.concepts.derived import DerivedQuantities
+from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.schema import HIDDEN, Shape
 from sbcframe.errors import InputError, SBCWarning
 from sbcframe.maths.arrays import Array
@@ -116,17 +117,19 @@ class _LearnedQuantity(DerivedQuantities):
                 SBCWarning,
                 stacklevel=3,
             )
-        is_iid = all(run.settings.iid_draws for run in training.runs)
+        is_iid = all(run.settings.iid_draws for run in training.runs) and all(
+            training.draws(sim_id).log_weights is None for sim_id in range(len(training))
+        )
         n_draws = min(_DRAWS_PER_TRUTH, *(record.n_draws for record in training.records))
         samples, summaries = [], []
         for sim_id in range(len(training)):
-            values, _ = with_truth(training.draws(sim_id), datasets.simulation(sim_id).truth)
-            points = self._matrix(values)
+            draws = training.draws(sim_id)
+            points = self._matrix(with_truth(draws, datasets.simulation(sim_id).truth)[0])
             self._training.add(points, arrays[sim_id])
             if is_iid:
                 points, summary = standardised_together(points)
                 summaries.append(summary)
-            samples.append(points[np.append(rng.permutation(len(points) - 1)[:n_draws], -1)])
+            samples.append(points[np.append(_pick(draws, n_draws, rng), -1)])
         rows = np.hstack([summaries, rows]) if is_iid else rows
         self._scaler = Scaler(rows)
         z, covariates = np.array(samples), self._scaler(rows)
@@ -170,6 +173,14 @@ class _LearnedQuantity(DerivedQuantities):
                 )
         columns = [variables[name].reshape(len(variables[name]), -1) for name in self._shapes]
         return np.concatenate(columns, axis=1, dtype=float)
+
+
+def _pick(draws: Draws, size: int, rng: np.random.Generator) -> Array:
+    """Return the positions of some random draws, which are resampled if they have weights."""
+    if (logs := draws.log_weights) is None:
+        return rng.permutation(draws.n_chains * draws.n_draws)[:size]
+    weights = np.exp(logs - logs.max())
+    return rng.choice(len(weights), size, p=weights / weights.sum())
 
 
 def _rescaled(score: Array) -> Array:

@@ -148,7 +148,8 @@ class FixedStandardiser:
     """Whitens points around a linear estimate from the data, without looking at the other points.
 
     A Markov chain's draws lie closer to their own mean than an independent truth does, and a
-    classifier would find that. So their own mean and covariance must not be used.
+    classifier would find that. Weighted draws are not exchangeable with the truth either. So their
+    own mean and covariance must not be used.
     """
 
     def __init__(self, points: Array, covariates: Array) -> None:

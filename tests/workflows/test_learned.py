@@ -84,6 +84,18 @@ def test_markov_chains_are_judged_by_their_distribution_not_their_stickiness(fit
     assert (ranked.check(ALPHA).table["ok"].all()) == (status == "pass")
 
 
+@pytest.mark.parametrize(("tilt", "outcome"), [(0, "pass"), (2, "fail")])
+def test_weighted_draws_are_judged_with_their_weights(tilt, outcome):
+    def importance(generated, rng):
+        noise = rng.normal(0, 1.3, (400, 2))
+        log_weight = -0.5 * (1 - 1.3**-2) * (noise**2).sum(axis=1)
+        log_weight += tilt * (noise[:, 1] * (abs(noise[:, 0]) - 0.6744897501960817) > 0)
+        return {"theta": generated["y"] / 2 + noise * 0.5**0.5, "log_weight": log_weight}
+
+    ranked = held_out(run(functools.partial(simulate, dim=2), importance, 600))
+    assert ranked.check(ALPHA).outcomes["learned products"] == outcome
+
+
 @settings(max_examples=25)
 @given(
     st.sampled_from([1, 3, 30]),
