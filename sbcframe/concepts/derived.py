@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from itertools import repeat
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from sbcframe.concepts.values import IMMUTABLE, copied, data_entries
 from sbcframe.errors import InputError
 from sbcframe.hashing import default_digest, default_hook
 from sbcframe.maths.arrays import Array
+
+if TYPE_CHECKING:
+    from sbcframe.concepts.datasets import Datasets
 
 
 class QuantityInputs:
@@ -71,6 +74,9 @@ class DerivedQuantities(ABC):
         dict of str to array_like
             Arrays with the same leading draw axis.
         """
+
+    def check_run(self, datasets: "Datasets", iid_draws: bool) -> None:  # noqa: B027
+        """Raise `InputError`, before any fit, if these simulations must not be ranked."""
 
     @default_hook
     def hash_for_cache(self) -> Any:

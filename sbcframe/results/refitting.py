@@ -12,7 +12,7 @@ import pandas as pd
 from sbcframe.arguments import listing
 from sbcframe.concepts.backend import Backend, require_backend
 from sbcframe.concepts.datasets import Datasets
-from sbcframe.concepts.derived import DerivedQuantities
+from sbcframe.concepts.derived import DerivedQuantities, parts_of
 from sbcframe.concepts.draws import Draws
 from sbcframe.concepts.schema import element_names, split_name
 from sbcframe.concepts.streams import rng_for
@@ -153,6 +153,8 @@ def recompute(
     fitted = [sim_id for sim_id, record in enumerate(records) if not record.fit_log.error]
     for run, group in itertools.groupby(fitted, runs.__getitem__):
         sim_ids, settings = list(group), dataclasses.replace(changed[run].settings, backend=None)
+        for part in (*parts_of(settings.dquants), *parts_of(datasets.dquants)):
+            part.check_run(datasets[sim_ids], settings.iid_draws)
         executor = Executor(map(task, sim_ids), len(sim_ids), lambda task: task[1].nbytes)
         for chunk in executor.map_here(Pipeline(settings, datasets)):
             any_ranked = any_ranked or any(record.rows for _, record in chunk)

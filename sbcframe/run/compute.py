@@ -12,7 +12,7 @@ from sbcframe.concepts.backend import (
     subject_of,
 )
 from sbcframe.concepts.datasets import Datasets, require_datasets
-from sbcframe.concepts.derived import DerivedQuantities
+from sbcframe.concepts.derived import DerivedQuantities, parts_of
 from sbcframe.errors import InputError, SBCWarning
 from sbcframe.results.results import Results
 from sbcframe.results.run import Run
@@ -131,6 +131,8 @@ def compute_sbc(
         progress=progress,
         memory_budget=memory_budget,
     )
+    for part in (*parts_of(dquants), *parts_of(datasets.dquants)):
+        part.check_run(datasets, settings.iid_draws)
     store, types = FitStore(settings.memory_budget), dict(backend.diagnostic_types)
     run = Run(settings, store, len(datasets), backend_name(backend), types)
     if cache is None:
