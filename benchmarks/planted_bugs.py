@@ -12,7 +12,8 @@ import sbcframe as sbc
 
 RNG = np.random.default_rng(0)
 X, GROUP = RNG.normal(size=(30, 2)), np.arange(30) % 6
-BIG_X, BIG_GROUP = RNG.normal(size=(4000, 5)), np.arange(4000) % 50
+BIG_X, BIG_GROUP = RNG.normal(size=(2000, 5)), np.arange(2000) % 50
+SLIPPED = (BIG_GROUP + 1) % 50
 
 
 @dataclass(frozen=True)
@@ -203,7 +204,7 @@ BUGS = [
     Bug("wrong hyperprior", "PyMC", groups, groups_log_lik, wrong_hyperprior, 1200),
     Bug("forgotten prior", "PyMC", regression, regression_log_lik, forgotten_prior, 1200),
     Bug("index slip in the groups", "NumPyro", groups, groups_log_lik, index_slip, 200),
-    Bug("missing Jacobian", "NumPyro", log_scale, regression_log_lik, missing_jacobian, 4000),
+    Bug("missing Jacobian", "NumPyro", log_scale, regression_log_lik, missing_jacobian, 2000),
     Bug(
         "swapped mixture weights", "NumPyro", two_normals, two_normals_log_lik, swapped_weights, 100
     ),
@@ -213,7 +214,7 @@ BUGS = [
 def big_logistic(rng):
     tau, z, beta = rng.gamma(4, 1 / 8), rng.normal(size=50), rng.normal(0, 0.5, 5)
     y = rng.binomial(1, special.expit(BIG_X @ beta + tau * z[BIG_GROUP]))
-    return {"tau": tau, "z": z, "beta": beta}, {"X": BIG_X, "group": BIG_GROUP + 1, "y": y}
+    return {"tau": tau, "z": z, "beta": beta}, {"X": BIG_X, "group": SLIPPED + 1, "y": y}
 
 
 def big_log_lik(y, tau, z, beta):
@@ -221,12 +222,12 @@ def big_log_lik(y, tau, z, beta):
     return logits @ y - np.logaddexp(0, logits).sum(1)
 
 
-# In each, the prior of tau has the rate 1 / 8, where that is its scale.
+# In each, the groups are counted from the wrong number, so each gets the next one's effect.
 BIG_STAN = """
-data { matrix[4000, 5] X; array[4000] int group; array[4000] int y; }
+data { matrix[2000, 5] X; array[2000] int group; array[2000] int y; }
 parameters { real<lower=0> tau; vector[50] z; vector[5] beta; }
 model {
-  tau ~ gamma(4, 0.125);
+  tau ~ gamma(4, 8);
   z ~ std_normal();
   beta ~ normal(0, 0.5);
   y ~ bernoulli_logit_glm(X, tau * z[group], beta);
@@ -235,20 +236,18 @@ model {
 
 
 def big_pymc(pm):
-    effects = pm.Gamma("tau", 4, 0.125) * pm.Normal("z", shape=50)
-    logits = BIG_X @ pm.Normal("beta", 0, 0.5, shape=5) + effects[BIG_GROUP]
-    pm.Bernoulli("y", logit_p=logits, observed=np.zeros(4000, int))
+    effects = pm.Gamma("tau", 4, 8) * pm.Normal("z", shape=50)
+    logits = BIG_X @ pm.Normal("beta", 0, 0.5, shape=5) + effects[SLIPPED]
+    pm.Bernoulli("y", logit_p=logits, observed=np.zeros(2000, int))
 
 
 def big_numpyro(y):
-    effects = sample("tau", "Gamma", 4, 0.125) * sample("z", "Normal", shape=(50,))
-    logits = BIG_X @ sample("beta", "Normal", 0, 0.5, shape=(5,)) + effects[BIG_GROUP]
+    effects = sample("tau", "Gamma", 4, 8) * sample("z", "Normal", shape=(50,))
+    logits = BIG_X @ sample("beta", "Normal", 0, 0.5, shape=(5,)) + effects[SLIPPED]
     sample("y", "BernoulliLogits", logits, obs=y)
 
 
-big = partial(
-    Bug, "rate for scale, 4,000 rows", simulate=big_logistic, log_lik=big_log_lik, n_sims=60
-)
+big = partial(Bug, "index slip, 2,000 rows", simulate=big_logistic, log_lik=big_log_lik, n_sims=20)
 BIG_BUGS = [
     big("Stan", model=BIG_STAN),
     big("PyMC", model=big_pymc),

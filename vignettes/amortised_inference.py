@@ -80,31 +80,15 @@ def rank(east_draws, north_draws):
 # %% [markdown]
 # ## Undertrained
 #
-# After one slow epoch the network has hardly left the prior. Its ranks are about
-# uniform, as the prior's are. The verdict notes that it does not respond to the data, but a faint
-# response would be enough for a pass: the variables alone are a weak check.
+# After one slow epoch the network has hardly left the prior. Its ranks are about uniform, as the
+# prior's are, and it has the right centre for every dataset. But the ranks spread out as the
+# distance grows, and the verdict says so.
 
 # %%
-few = slice(50_000)
-hasty = [
-    HistogramNetwork(x[few], [distance[few]], epochs=1, learning_rate=1e-4) for x in (east, north)
-]
+hasty = [HistogramNetwork(x, [distance], epochs=1, learning_rate=1e-4) for x in (east, north)]
 undertrained = rank(*(network.draw(for_each_draw) for network in hasty))
-print("== Undertrained ==", undertrained.check(0.04), sep="\n")
-
-# %% [markdown]
-# A learned quantity says more. It trains classifiers to tell truths from draws on half of the
-# simulations, and ranks their scores on the other half. We look twice, so the two verdicts share
-# the level of 0.05: 0.04 for the variables, and 0.01 here.
-
-
-# %%
-def with_learned_quantity(results):
-    half = len(results) // 2
-    return results[half:].recompute(sbc.learned_quantity(results[:half]))
-
-
-print(with_learned_quantity(undertrained).check(0.01))
+print("== Undertrained ==", undertrained.check(), sep="\n")
+undertrained.plot_dependence("east").savefig(OUTPUT / "undertrained.png")
 
 # %% [markdown]
 # ## Too simple
@@ -120,10 +104,20 @@ too_simple = rank(east_draws, HistogramNetwork(north, [distance]).draw(for_each_
 print("\n== Too simple ==", too_simple.check(0.04), sep="\n")
 
 # %% [markdown]
-# The learned quantity fails it. Its scores are high where the draws are too rare, so the truth's
-# ranks pile up at the top, and the verdict calls the draws of the score "too low".
+# A learned quantity can. It trains classifiers to tell truths from draws on half of the
+# simulations, and ranks their scores on the other half. We look twice, so the two verdicts share
+# the level of 0.05: 0.04 for the variables, and 0.01 here.
+#
+# The scores are high where the draws are too rare, so the truth's ranks pile up at the top, and the
+# verdict calls the draws of the score "too low".
+
 
 # %%
+def with_learned_quantity(results):
+    half = len(results) // 2
+    return results[half:].recompute(sbc.learned_quantity(results[:half]))
+
+
 learned = with_learned_quantity(too_simple)
 print(learned.check(0.01))
 learned.plot_rank_hist().savefig(OUTPUT / "too_simple.png")

@@ -30,6 +30,14 @@ def normal_ranks(rank: Array, max_rank: Array, uniforms: Array) -> Array:
     return scores
 
 
+def distances(scores: Array) -> Array:
+    """Return normal scores that rise with the distance of normal scores from 0."""
+    from scipy.special import ndtr, ndtri
+
+    distance: Array = -ndtri((2 * ndtr(-np.abs(scores))).clip(1e-15, 1 - 1e-15))
+    return distance
+
+
 def rising(values: Array, cuts: Array) -> Array:
     """Return weights that rise with the values, and are 0 for NaN."""
     steps = np.zeros(values.shape, np.int8)

@@ -15,7 +15,7 @@ from sbcframe.tables.autocorrelation import Mixing
 from sbcframe.tables.covariates import Covariates, GivenCovariate, given_covariates
 from sbcframe.tables.source import Rows, RunContext
 
-ESTIMATE = "estimate"
+ESTIMATE, SPREAD = "estimate", "spread"
 SHAPES = {
     "trend": dependence.rising,
     "top 5%": dependence.top,
@@ -25,7 +25,7 @@ SHAPES = {
 COLUMNS = ["variable", "covariate", "shape", "correlation", "p_value", "p_adjusted", "entries"]
 
 # The families' relative shares of the level. Those that have no test give theirs to the others.
-_SHARES = {ESTIMATE: 6, "summaries": 5, "numbers": 5, "other shapes": 4, "given": 5}
+_SHARES = {ESTIMATE: 6, "summaries": 5, "numbers": 5, "other shapes": 2.5, SPREAD: 1.5, "given": 5}
 _MOST_SHAPED_NUMBERS = 200
 _TRUTH_WEIGHT = 3
 
@@ -121,8 +121,13 @@ class Dependence:
             *described, correlation, squares = (
                 self._against_estimates(scores, tested)
                 if family == ESTIMATE
-                else self._against(scores, self._families[family])
+                else self._against(
+                    dependence.distances(scores) if family == SPREAD else scores,
+                    self._families[family],
+                )
             )
+            if family == SPREAD:
+                described[1] = np.full(len(names), SPREAD)
             p = dependence.correlation_p(correlation, squares, n_sims, self._sequential)
             if family == ESTIMATE and self._sequential:  # a Bayes factor for each direction
                 p = np.minimum(2 * p, 1)
@@ -148,6 +153,9 @@ class Dependence:
                     np.hstack([summaries.values, numbers.values]),
                 )
             found["other shapes"] = _Family(shaped, tuple(SHAPES)[1:])
+            # A chain's ranks spread with its autocorrelation, which may depend on the data.
+            if not self._rows.has("thinned_autocorr"):
+                found[SPREAD] = _Family(summaries, ("trend",))
         return {name: family for name, family in found.items() if family.covariates.names}
 
     def _weights(self, values: Array, shape: Callable[[Array, Array], Array]) -> Array:
@@ -191,11 +199,11 @@ class Dependence:
     def _scores(self, keys: Array) -> tuple[Array, Array]:
         rows, variables = self._rows, text_keys(self._rows.names)
         rank, max_rank = rows.known("rank"), rows.known("max_rank")
-        if self._mixing.is_low.any():
+        if (is_low := self._mixing.is_low | ~np.isnan(rows.known("ess_distinct"))).any():
             # The rank among one of the draws, taken at random, is uniform however they stick.
             coin = keyed_uniforms(keys[self._positions], variables[rows.codes], np.ones(1))
-            rank = np.where(self._mixing.is_low, coin * max_rank < rank, rank)
-            max_rank = np.where(self._mixing.is_low, 1, max_rank)
+            rank = np.where(is_low, coin * max_rank < rank, rank)
+            max_rank = np.where(is_low, 1, max_rank)
         known = ~np.isnan(rank)
         rank, max_rank = (self._matrix(np.where(known, x, 0), 0) for x in (rank, max_rank))
         uniforms = keyed_uniforms(keys[:, None], variables)

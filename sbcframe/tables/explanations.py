@@ -11,7 +11,7 @@ from sbcframe.concepts.schema import NEG_LOG_DENSITY, array_name
 from sbcframe.maths.dependence import paired_correlations, rising, weigh
 from sbcframe.maths.uniformity import second_fault
 from sbcframe.tables import safeguards
-from sbcframe.tables.dependence import ESTIMATE, SHAPES
+from sbcframe.tables.dependence import ESTIMATE, SHAPES, SPREAD
 from sbcframe.tables.rejections import Rejections
 
 _LISTED = 8
@@ -128,6 +128,8 @@ def _pattern(test: Any) -> str:
     verb, level = ("rise", "high") if test.correlation > 0 else ("fall", "low")
     if test.covariate == ESTIMATE:
         return f"{verb} as its estimate rises"
+    if test.shape == SPREAD:
+        return f"{'spread out' if verb == 'rise' else 'draw together'} as {test.covariate} rises"
     if test.shape == "trend":
         return (
             f"rise with {test.covariate}" if verb == "rise" else f"fall as {test.covariate} rises"
@@ -145,6 +147,8 @@ def _cause(found: Rejections, variable: int, test: Any, unused: dict[str, None])
         return "the fit shrinks too little, as with a missing prior" + (
             ", or its estimates are noisy" * piles_up
         )
+    if test.shape == SPREAD:
+        return "the posterior's width does not follow it as it should"
     dependence = found.dependence
     weights = weigh(dependence.covariate(test.covariate)[:, None], SHAPES[test.shape], False)
     truths = weigh(dependence.column("simulated_value")[:, [variable]], rising, False)

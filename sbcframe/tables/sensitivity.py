@@ -8,7 +8,7 @@ import pandas as pd
 from sbcframe.maths.dependence import detectable_correlation
 from sbcframe.maths.sensitivity import detectable_scale, detectable_shift
 from sbcframe.tables.autocorrelation import allow_for
-from sbcframe.tables.dependence import ESTIMATE
+from sbcframe.tables.dependence import ESTIMATE, SPREAD
 from sbcframe.tables.rejections import DEPENDENCE_SHARE, Rejections
 
 _GROSS_SHIFT = 1.0  # in posterior standard deviations
@@ -75,7 +75,7 @@ class Sensitivity:
     def _trends(self) -> str:
         found = self._found
         levels = found.dependence.levels(int(found.tested.sum()))
-        trends = [level for name, level in levels.items() if name != "other shapes"]
+        trends = [level for name, level in levels.items() if name not in ("other shapes", SPREAD)]
         if not trends:
             return ""
         limit = detectable_correlation(self._n_sims, self._alpha * DEPENDENCE_SHARE * min(trends))

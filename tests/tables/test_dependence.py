@@ -281,3 +281,17 @@ def test_draws_that_are_sometimes_nan_do_not_bend_the_estimate():
         {"x": values[:, 0]}, {"x": values[:, 1:]}, iid_draws=True, var_attributes={"x": "na_valid"}
     )
     assert results.check(0.001).findings["ok"].all()
+
+
+def test_a_width_that_ignores_the_data_fails():
+    """On a ring around 0, the prior has the right centre for every dataset, and uniform ranks."""
+    rng = np.random.default_rng(1)
+    point = rng.normal(size=(500, 2))
+    radius = rng.normal(np.hypot(*point.T), 0.2)
+    draws = {"east": rng.normal(size=(500, 99))}
+    results = sbc.results_from_draws(
+        {"east": point[:, 0]}, draws, generated={"radius": radius}, iid_draws=True
+    )
+    verdict = results.check()
+    assert verdict.status == "fail"
+    assert "spread out as radius rises: the posterior's width" in " ".join(str(verdict).split())
