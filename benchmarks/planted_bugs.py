@@ -12,7 +12,7 @@ import sbcframe as sbc
 
 RNG = np.random.default_rng(0)
 X, GROUP = RNG.normal(size=(30, 2)), np.arange(30) % 6
-BIG_X, BIG_GROUP = RNG.normal(size=(2000, 5)), np.arange(2000) % 50
+BIG_X, BIG_GROUP = RNG.normal(size=(8000, 5)), np.arange(8000) % 50
 SLIPPED = (BIG_GROUP + 1) % 50
 
 
@@ -211,14 +211,18 @@ BUGS = [
 ]
 
 
-def big_logistic(rng):
+def big_logistic(rng, rows):
     tau, z, beta = rng.gamma(4, 1 / 8), rng.normal(size=50), rng.normal(0, 0.5, 5)
-    y = rng.binomial(1, special.expit(BIG_X @ beta + tau * z[BIG_GROUP]))
-    return {"tau": tau, "z": z, "beta": beta}, {"X": BIG_X, "group": SLIPPED + 1, "y": y}
+    y = rng.binomial(1, special.expit(BIG_X @ beta + tau * z[BIG_GROUP]))[:rows]
+    return {"tau": tau, "z": z, "beta": beta}, {
+        "X": BIG_X[:rows],
+        "group": SLIPPED[:rows] + 1,
+        "y": y,
+    }
 
 
 def big_log_lik(y, tau, z, beta):
-    logits = beta @ BIG_X.T + tau[:, None] * z[:, BIG_GROUP]
+    logits = beta @ BIG_X[: len(y)].T + tau[:, None] * z[:, BIG_GROUP[: len(y)]]
     return logits @ y - np.logaddexp(0, logits).sum(1)
 
 
@@ -238,7 +242,7 @@ model {
 def big_pymc(pm):
     effects = pm.Gamma("tau", 4, 8) * pm.Normal("z", shape=50)
     logits = BIG_X @ pm.Normal("beta", 0, 0.5, shape=5) + effects[SLIPPED]
-    pm.Bernoulli("y", logit_p=logits, observed=np.zeros(2000, int))
+    pm.Bernoulli("y", logit_p=logits, observed=np.zeros(8000, int))
 
 
 def big_numpyro(y):
@@ -247,9 +251,14 @@ def big_numpyro(y):
     sample("y", "BernoulliLogits", logits, obs=y)
 
 
-big = partial(Bug, "index slip, 2,000 rows", simulate=big_logistic, log_lik=big_log_lik, n_sims=20)
+def big(engine, model, rows):
+    simulate = partial(big_logistic, rows=rows)
+    return Bug(f"index slip, {rows:,} rows", engine, simulate, big_log_lik, model, 16)
+
+
+# Each is large enough for a fit to take over 2 s.
 BIG_BUGS = [
-    big("Stan", model=BIG_STAN),
-    big("PyMC", model=big_pymc),
-    big("NumPyro", model=big_numpyro),
+    big("Stan", BIG_STAN, 2000),
+    big("PyMC", big_pymc, 8000),
+    big("NumPyro", big_numpyro, 8000),
 ]

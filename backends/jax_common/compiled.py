@@ -103,7 +103,7 @@ class Compiled:
         self._function = function
         self._programs: deque[_Program] = deque(maxlen=_PROGRAMS_KEPT)
 
-    def bind(self, inputs: Any, generated: Any) -> BoundFunction:
+    def bind(self, inputs: Any, generated: Any, *, many_calls: bool = False) -> BoundFunction:
         """Return the function for a dataset, and for any inputs shaped like `inputs`."""
         leaves = _FlatData(generated)
         try:
@@ -118,6 +118,7 @@ class Compiled:
         for i in sorted(read & leaves.arrays.keys()):
             check_cast(leaves.names[i], leaves.numbers[i], leaves.arrays[i])
         arrays = {i: array for i, array in leaves.arrays.items() if i not in program.constants}
+        arrays = jax.device_put(arrays) if many_calls else arrays
         return BoundFunction(
             lambda inputs: jax.tree.map(np.asarray, program.executable(inputs, arrays)),
             set(leaves.names) - {leaves.names[i] for i in read},
@@ -194,9 +195,7 @@ class Compiled:
             values = [arrays.get(i, value) for i, value in enumerate(leaves.values)]
             return self._function(inputs, jax.tree.unflatten(leaves.structure, values))
 
-        return jax.jit(with_constants, keep_unused=True).trace(
-            inputs, {i: leaves.arrays[i] for i in free}
-        )
+        return jax.jit(with_constants).trace(inputs, {i: leaves.arrays[i] for i in free})
 
 
 def _copy_of_array(leaf: Any) -> Any:

@@ -16,6 +16,7 @@ import jax
 import jaxlib
 import numpy as np
 from jax.experimental import serialize_executable
+from jax.interpreters import partial_eval
 
 from ..common import cache_folder
 
@@ -26,13 +27,16 @@ _OUTSIDE_THE_PROGRAM = ("callback", "jax.const", "dense_resource")
 
 
 def compile_or_load(traced: Any) -> Any:
-    """Return the executable of a function that was traced with ``keep_unused=True``."""
+    """Return the executable of a traced function."""
     lowered = traced.lower()
     program = lowered.as_text()
     if any(mark in program for mark in _OUTSIDE_THE_PROGRAM):
         return lowered.compile()
     settings = os.environ.get("XLA_FLAGS"), sorted(jax.config.values.items())
-    key = hashlib.sha256(f"{_machine()}{settings}{program}".encode())
+    # The program has only the arguments that it uses, and does not say which those are.
+    jaxpr = traced.jaxpr.jaxpr
+    arguments = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1], jaxpr.in_avals
+    key = hashlib.sha256(f"{_machine()}{settings}{arguments}{program}".encode())
     file = cache_folder("jax") / key.hexdigest()
     with suppress(OSError):
         stored = file.read_bytes()

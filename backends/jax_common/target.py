@@ -33,7 +33,9 @@ class CompiledTarget:
             self._compiled[key] = Compiled(jax.value_and_grad(of_vector[0])), Compiled(of_vector[1])
         with self._settings.applied():
             dtype = cast(vector).dtype
-            gradient, variables = (f.bind(cast(vector), data) for f in self._compiled[key])
+            gradient, variables = (
+                f.bind(cast(vector), data, many_calls=True) for f in self._compiled[key]
+            )
 
         def value_and_gradient(vector: Any) -> Any:
             with self._settings.applied():

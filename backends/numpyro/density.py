@@ -61,8 +61,11 @@ class NumPyroLikelihood(DrawwiseDensity):
         if self.with_factors:
             check_observed(model, arguments, data["others"].keys() - arguments.keys())
         named = named_sites(feasible_sites(model, arguments), self.blank)
-        observations = {site: data["observations"][name] for site, name in named.items()}
-        model = handlers.condition(model, observations)
+        # Arguments where the model has them, since NumPyro cannot condition an enumerated scan.
+        given = data["observations"]
+        arguments = {name: given.get(name, value) for name, value in arguments.items()}
+        unset = site_values(feasible_sites(model, arguments), "latent")
+        model = handlers.condition(model, {s: given[n] for s, n in named.items() if s in unset})
         sites = feasible_sites(model, arguments)
         latent = site_values(sites, "latent")
         terms = self._terms(model, arguments, sites)

@@ -64,6 +64,13 @@ def results_from_stan(
         raise sbc.InputError(f"There are {n_sims:,} simulations, but {len(names):,} ids.")
     files = [files_of(fit) for fit in by_simulation("fits", fits, names, n_sims)]
     require_distinct([file for chains in files for file in chains])
+    counts = list(map(len, files))
+    if min(counts) < max(counts):
+        fewest = files[counts.index(min(counts))]
+        raise sbc.InputError(
+            f"The fit of {fewest[0]} has {len(fewest)} of the {max(counts)} files that others "
+            "have. Run its missing chains again: leaving them out could bias the check."
+        )
     sources = []
     if data is not None:
         sources = [_one_source(each) for each in by_simulation("data", data, names, n_sims)]

@@ -14,7 +14,9 @@ from .cmdstan import read_csv, read_outputs, run, scratch_folder
 from .model import StanProgram
 from .source import blocks
 
-_NO_STEP = 1e-100  # which leaves the position as it is
+_AT_REST = ["max_depth=1", "stepsize=1e-100"]  # which leaves the position as it is
+_CONSTRAINED = re.compile(r"\b(simplex|sum_to_zero_vector|cholesky_factor_corr)\[[^;]*\] (\w+);")
+_ROUNDING = 1e-4
 # Why Stan cannot start at a point. It explains itself between the first line and its advice.
 _REJECTION = re.compile(
     r"(?:Rejecting initial value:|Unrecoverable error evaluating[^\n]*)\s*(.*?)\s*"
@@ -47,6 +49,8 @@ class StanTarget(sbc.ChainTarget):
                 "unit_vector, a tuple or complex. Declare its parts as real: for a unit_vector, a "
                 "vector with a standard normal prior, which you divide by its norm."
             )
+        declared = _CONSTRAINED.findall(code.get("parameters", ""))
+        self._constraints = {name: kind for kind, name in declared}
         is_random = re.search(r"_rng\b", code.get("generated quantities", ""))
         self._random = program.generated_quantities if is_random else {}
         self._files = ExitStack()
@@ -59,19 +63,25 @@ class StanTarget(sbc.ChainTarget):
         # One seed for all runs, so that random transformed data stay the same.
         self._seed = int(rng.integers(2**32 - 1))
         self._truth = {
-            name: variables[name] for name in self._program.parameters if name in variables
+            name: _on_constraint(variables[name], self._constraints.get(name))
+            for name in self._program.parameters
+            if name in variables
         }
-        states, messages = self._sample(self._truth, 1, ["max_depth=1", f"stepsize={_NO_STEP}"])
+        states, messages = self._sample(self._truth, 1, _AT_REST)
         if wrong := _WRONG_SHAPE.search(messages):
             raise sbc.InputError(f"The true values do not fit {self._program.name}: {wrong[0]}")
-        outputs = states[0].variables or {} if states else {}
-        # An empty parameter is not among the outputs, and needs no true value.
-        needed = [name for name in self._program.parameters if name in outputs or not states]
-        self.require(variables, dict.fromkeys(needed))
+        if lacking := self._program.parameters.keys() - variables.keys():
+            # An empty parameter is not among the outputs, and needs no true value.
+            any_state = states or self._sample(2, 1, _AT_REST)[0]
+            needed = lacking & (any_state[0].variables or {}).keys() if any_state else lacking
+            self.require(variables, dict.fromkeys(sorted(needed)))
         if not states:
-            reason = self._rejection(messages)
-            problem = "" if reason.startswith("Gradient") else reason
-            return sbc.ChainState(np.empty(0), -np.inf, np.empty(0), problem=problem)
+            nowhere, reason = (
+                sbc.ChainState(np.empty(0), -np.inf, np.empty(0)),
+                self._rejection(messages),
+            )
+            return nowhere if reason.startswith("Gradient") else nowhere._replace(problem=reason)
+        outputs = states[0].variables or {}
         determined = {name: outputs[name] for name in outputs if name not in self._random}
         self._at_truth = states[0]._replace(variables=determined)
         return self._at_truth
@@ -157,3 +167,15 @@ class StanTarget(sbc.ChainTarget):
             lambda place: f"(line {place[1]}: {lines[int(place[1]) - 1].strip()})",
             _PREAMBLE.sub("", reason),
         )
+
+
+def _on_constraint(values: Any, kind: str | None) -> Any:
+    """Undo the rounding of single precision or of a text file, since Stan allows only 1e-8."""
+    if kind is None or not values.ndim or not values.size:
+        return values
+    rows = values.astype(float)
+    if kind == "sum_to_zero_vector":
+        exact = rows - rows.mean(axis=-1, keepdims=True)
+    else:
+        exact = rows / np.linalg.norm(rows, 1 if kind == "simplex" else 2, -1, keepdims=True)
+    return exact if np.abs(exact - rows).max() <= _ROUNDING * np.abs(rows).max() else values

@@ -21,7 +21,7 @@ _MOST_EVIDENT_CHAINS = 16  # too few to be a fit's draws
 _CHAIN_COLUMNS = ("chain", ".chain", "chain__")
 _DRAW_COLUMNS = (".iteration", "iter__", "draw", ".draw", "draw__")
 _DIVERGENCE_NAMES = ("diverging", "divergent__", "divergent")
-_LOG_WEIGHT_NAMES = (LOG_WEIGHT, ".log_weight", "log_weights")
+_LOG_WEIGHT_NAMES = (LOG_WEIGHT, ".log_weight", "log_weights", "logweight", "logweights", "logwt")
 _WEIGHT_NAMES = ("weight", "weights")
 _STATISTIC_NAMES = frozenset(_DIVERGENCE_NAMES + _LOG_WEIGHT_NAMES + _WEIGHT_NAMES)
 
@@ -61,7 +61,12 @@ def with_statistics(draws: Draws, variables: Collection[str]) -> Draws:
     """
     if _STATISTIC_NAMES.isdisjoint(draws.arrays) and not draws.sample_stats:
         return draws
-    scalars = {n: a for n, a in draws.arrays.items() if n not in variables and a.ndim == 2}
+    layout = draws.n_chains, draws.n_draws
+    scalars = {
+        name: draws.arrays[name].reshape(layout)
+        for name in _STATISTIC_NAMES.intersection(draws.arrays).difference(variables)
+        if draws.arrays[name].size == math.prod(layout)
+    }
     given, found = scalars | draws.sample_stats, {}
     if flags := [given[name] for name in _DIVERGENCE_NAMES if name in given]:
         found["diverging"] = draws.sample_stats.get("diverging", flags[0] > 0)
@@ -72,11 +77,11 @@ def with_statistics(draws: Draws, variables: Collection[str]) -> Draws:
                 "at least one must be finite."
             )
         found[LOG_WEIGHT] = logs[0]
-    for name in () if logs else given.keys() & set(_WEIGHT_NAMES):
+    for name in given.keys() & {*_LOG_WEIGHT_NAMES, *(() if logs else _WEIGHT_NAMES)}:
         if given[name].size > 1 and given[name].min() >= 0 and abs(given[name].sum() - 1) < 1e-4:
             raise InputError(
-                f"The fit's {name!r} sums to 1 over the draws, as weights do. To weight the draws, "
-                'return their logarithms as "log_weight". Otherwise rename it.'
+                f"The fit's {name!r} sums to 1 over the draws, as plain weights do. To weight the "
+                'draws, return their logarithms as "log_weight". Otherwise rename it.'
             )
     return Draws.from_checked(draws.arrays, draws.sample_stats | found)
 

@@ -23,6 +23,8 @@ class ChainState(NamedTuple):
         The model's variables there, if they are known.
     problem : str
         Why the density is zero there, if it is.
+    obstacle : str
+        Why no chain can start there, though the model may be right.
     """
 
     position: Array
@@ -30,6 +32,7 @@ class ChainState(NamedTuple):
     gradient: Array
     variables: Mapping[str, Any] | None = None
     problem: str = ""
+    obstacle: str = ""
 
 
 class ChainTarget(ABC):

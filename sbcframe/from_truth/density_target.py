@@ -15,6 +15,7 @@ from sbcframe.from_truth.nuts import Transition, ValueAndGradient
 from sbcframe.maths.arrays import Array
 
 _START_RADII = np.linspace(0.5, 2, 100)
+_LAST_DIGIT = 0.1  # on the unconstrained scale
 _DIFFERENCE = 1e-3  # of a step
 
 
@@ -69,12 +70,15 @@ class DensityTarget(ChainTarget):
         self._free = np.flatnonzero(self._vector(is_held) == 0)
         at = self._truth[self._free]
         state = ChainState(at, *self._evaluate(np.full(len(at), _DIFFERENCE), at))
-        if state.log_density > -math.inf:
-            found = self.variables([state])
-            return state._replace(variables={name: found[name][0] for name in found})
-        if np.isinf(at).any() and not np.isnan(at).any():  # rounded onto a bound
-            return state
-        return state._replace(problem=self._why_zero(variables, parts))
+        is_inside = not np.isnan(at).any()
+        if is_inside and (names := self._on_a_bound(variables, parts)):
+            return state._replace(
+                obstacle=f"the true value of {names} is on a bound, up to rounding"
+            )
+        if not state.log_density > -math.inf:
+            return state._replace(problem=self._why_zero(variables, parts))
+        found = self.variables([state])
+        return state._replace(variables={name: found[name][0] for name in found})
 
     def run(
         self,
@@ -145,6 +149,25 @@ class DensityTarget(ChainTarget):
             "starts. Give the backend starting values inside the support; for a backend of your "
             "own, return DensityTarget(density, initial=...) from chain_target."
         )
+
+    def _on_a_bound(self, variables: Mapping[str, Array], parts: Mapping[str, Array]) -> str:
+        """Name the parameters whose position is infinite, or hangs on the truth's last digit."""
+        if not self._to_position:
+            return ""
+        floats = [a for a in (*variables.values(), *parts.values()) if a.dtype.kind == "f"]
+        factor = 1 - 2 * max((float(np.finfo(a.dtype).eps) for a in floats), default=0)
+        is_whole = {name: (a == np.rint(a)).all() for name, a in variables.items()}
+        near = self._to_position(
+            {n: a if is_whole[n] else a * factor for n, a in variables.items()}
+        )
+        names = [
+            name
+            for name, part in parts.items()
+            if np.any(
+                np.isinf(part) | (abs(near[name] - part) > _LAST_DIGIT * (1 + abs(part) / 50))
+            )
+        ]
+        return ", ".join(names)
 
     def _why_zero(self, variables: Mapping[str, Array], parts: Mapping[str, Array]) -> str:
         if outside := [name for name, part in parts.items() if np.isnan(np.asarray(part)).any()]:

@@ -77,10 +77,11 @@ class FromTruth(ChainBackend):
             found: dict[str, Any] = {"n_gradients": 1}
             if contradictions := list(_contradictions(target, truth, variables, rng)):
                 found[CONTRADICTIONS] = contradictions
-            if _can_move(truth):
-                draws = self._draws(target, truth, variables, (n_before, n_after), found, rng)
-            else:
+            if obstacle := _obstacle(truth):
+                found["not_started"] = contradictions[0][1] if contradictions else obstacle
                 draws = {name: np.repeat(a[None], self.draws, 0) for name, a in variables.items()}
+            else:
+                draws = self._draws(target, truth, variables, (n_before, n_after), found, rng)
         found |= {"held": listing(target.held) if target.held else ""}
         found |= {"unused_data": target.unused_data, "seconds": time.perf_counter() - started}
         return self.chain_fit(draws, n_before, found)
@@ -134,10 +135,13 @@ class FromTruth(ChainBackend):
         return draws
 
 
-def _can_move(state: ChainState) -> bool:
-    return bool(
-        state.position.size and np.isfinite(state.log_density) and np.isfinite(state.gradient).all()
-    )
+def _obstacle(truth: ChainState) -> str:
+    """Say why no chain can start at the truth, if none can."""
+    if truth.problem or truth.obstacle:
+        return truth.obstacle or f"a true value is exactly 0 or 1, and {truth.problem}"
+    if not (np.isfinite(truth.log_density) and np.isfinite(truth.gradient).all()):
+        return "the log density or its gradient is not finite at the true values"
+    return "" if truth.position.size else "the model has no continuous parameter"
 
 
 def _contradictions(

@@ -15,6 +15,7 @@ from sbcframe.maths.summaries import QUANTILES
 
 _HEAVIEST_TAIL = 0.9
 _FEWEST_IN_TAIL = 3
+_LEAST_ESS, _MOST_UNSEEN = 10, 0.5
 
 
 class Weights(NamedTuple):
@@ -22,7 +23,7 @@ class Weights(NamedTuple):
 
     values: Array  # each row sums to 1
     ess: Array  # Kish's
-    unseen: Array  # the estimated posterior mass beyond the heaviest draw
+    unseen: Array  # the estimated posterior mass beyond the heaviest draw, or 1 if the ESS is tiny
 
     @classmethod
     def of(cls, log_weights: Array) -> Self:
@@ -37,7 +38,8 @@ class Weights(NamedTuple):
         n_tail = np.minimum(n_tail.clip(_FEWEST_IN_TAIL), logs.shape[1] - 1)
         shape = largest.cumsum(axis=1)[rows, n_tail - 1] / n_tail - largest[rows, n_tail]
         shape = np.fmin(shape, _HEAVIEST_TAIL)
-        return cls(values, ess, np.minimum(values.max(axis=1) * shape / (1 - shape), 1))
+        unseen = np.minimum(values.max(axis=1) * shape / (1 - shape), _MOST_UNSEEN)
+        return cls(values, ess, np.where(ess < _LEAST_ESS, 1, unseen))
 
     @property
     def tail_ess(self) -> Array:

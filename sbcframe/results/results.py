@@ -141,6 +141,7 @@ class Results:
             has_modes=partial(refitting.has_modes, self.datasets, self.records, self.runs),
             from_truth=from_truth,
             held=tuple(sorted(self._names_in("held"))) if from_truth else (),
+            not_started=[why for r in chains if (why := (r.diagnostics or {}).get("not_started"))],
             contradictions={i: texts for i, texts in enumerate(contradictions) if texts},
         )
 

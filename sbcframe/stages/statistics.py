@@ -39,7 +39,6 @@ from sbcframe.stages import arrays
 from sbcframe.stages.settings import Settings
 from sbcframe.tables.autocorrelation import has_low_ess, spacing_for
 from sbcframe.tables.source import CDF_COLUMNS
-from sbcframe.tables.weights import MOST_UNSEEN
 
 _COLUMNS = (
     *("simulated_value", "rank", "z_score", "mean", "sd", "q5", "median", "q95"),
@@ -161,7 +160,7 @@ def fit_statistics(
         own_spacings = spacings if settings.thin_by_ess else least
     columns |= _ranks(true, chains, own_spacings, uniforms, settings)
     if weights:
-        columns["rank"][columns["unseen_mass"] > MOST_UNSEEN] = np.nan
+        columns["rank"][columns["unseen_mass"] == 1] = np.nan
     columns["rank"][has_na & ~na_valid] = np.nan
     if not settings.from_truth:
         columns |= _duplicates(true, joined, columns["max_rank"])
@@ -249,7 +248,7 @@ def _array_block(
     table = dict(zip(arrays.COLUMNS, np.concatenate(found, axis=2), strict=True))
     if "unseen_mass" in block.columns:
         table["unseen_mass"] = block.columns["unseen_mass"][:, :1].repeat(len(statistics.names), 1)
-        table["rank"][table["unseen_mass"] > MOST_UNSEEN] = np.nan
+        table["rank"][table["unseen_mass"] == 1] = np.nan
     return Block(statistics, table)
 
 

@@ -1,6 +1,7 @@
 """Deciding between pass, fail and inconclusive."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -16,9 +17,9 @@ from sbcframe.maths.gamma import log_gamma
 from sbcframe.tables import convergence, safeguards
 from sbcframe.tables.covariates import GivenCovariate
 from sbcframe.tables.explanations import failures
-from sbcframe.tables.movement import LEAST_MOVEMENT
+from sbcframe.tables.movement import LEAST_MOVEMENT, MOST_STUCK, stuck_share
 from sbcframe.tables.rank_table import RankTable
-from sbcframe.tables.rejections import Rejections
+from sbcframe.tables.rejections import MISSING_SHARE, Rejections
 from sbcframe.tables.sensitivity import Sensitivity
 from sbcframe.tables.source import RunContext, Selection, Source, context_of, stats_of
 from sbcframe.tables.verdict import FINDINGS_COLUMNS, TABLE_COLUMNS, Outcome, Verdict
@@ -26,14 +27,14 @@ from sbcframe.tables.weights import is_dropped
 
 EARLY_STOP_ALPHA = 0.01
 
-_MISSING_SHARE = 0.01
 _WAIVERS = ("rhat", "divergences", "missing", "weights")
 _MORE_EFFECTIVE_DRAWS = "Take more draws, or use a wider or closer proposal."
 _SCOPES = {
     "model": "Chains from the true values checked the model against the simulator, in the mode "
     "that holds the truth. They do not check the sampler's convergence: full SBC does that.",
     "kernel": "Chains from the true values checked the kernel against the simulator, given that "
-    "reverse is its reversal. They do not check warm-up or convergence: full SBC does that.",
+    "reverse is its reversal. They do not show that it explores the posterior, nor an error along "
+    "a combination of variables that it hardly moves: full SBC does that.",
 }
 
 
@@ -108,6 +109,7 @@ class _Judgement:
         self.dropped_share = float((n_dropped / expected).max())
         self.missing_share = (expected - found.ranks.n_sims - n_dropped) / expected
         self.from_truth = self.run.from_truth if self.run else ""
+        self.stuck_share = stuck_share(self.rows)
         self.is_still = found.movement < LEAST_MOVEMENT
         self.in_doubt = found.doubted | self.is_still
         self.fit_problems: list[str] = []
@@ -219,9 +221,12 @@ class _Judgement:
             yield "rhat", culprits, fact, convergence.mixing_advice(rows, worst, run)
         if run and (fact := convergence.divergence_problem(run)):
             yield "divergences", False, fact, "Reparameterise, or take smaller steps."
-        if self.dropped_share > convergence.TOLERATED_SHARE:
+        if self.dropped_share > MISSING_SHARE:
             yield "weights", True, self._dropped(), _MORE_EFFECTIVE_DRAWS
-        if (gappy := self.missing_share > _MISSING_SHARE).any():
+        if self.found.often_not_started:
+            advice = "That is a bug, or else rounding: use double precision or a milder prior."
+            yield "missing", True, self._not_started(), advice
+        if (gappy := self.missing_share > MISSING_SHARE).any():
             fact = (
                 f"Up to {self.missing_share.max():.1%} of the ranks of {self._names(gappy)} are "
                 "missing (failed fits or NaN), and those may be the ones that show a fault."
@@ -234,15 +239,28 @@ class _Judgement:
                 advice = "See results.errors, and the column has_na of results.stats."
             yield "missing", gappy, fact, advice
 
+    def _not_started(self) -> str:
+        assert self.run is not None
+        causes = self.run.not_started
+        return (
+            f"In {len(causes):,} of {counted(self.run.n_sims, 'simulation')} no chain could start, "
+            f"most often because {Counter(causes).most_common(1)[0][0]}."
+        )
+
     def _dropped(self) -> str:
         return (
             f"In {self.dropped_share:.1%} of the fits, the weights leave too few effective draws "
-            "for a rank."
+            "for a rank. Those fits are unchecked, and wrong weights are often uneven."
         )
 
     def _excused_rejections(self) -> Iterator[str]:
         found, mixing = self.found, self.found.mixing
-        if found.excused.any():
+        if found.excused.any() and found.often_not_started:
+            yield (
+                f"The ranks of {self._names(found.excused)} look wrong, but the chains that could "
+                "not start could do that."
+            )
+        elif found.excused.any():
             yield (
                 f"The ranks of {self._names(found.excused)} look wrong, but the underflow of "
                 f"{self._names(found.underflows)} to 0 could do that. Use a less extreme prior, or "
@@ -287,6 +305,11 @@ class _Judgement:
             )
 
     def _hardly_moved(self) -> list[str]:
+        if self.stuck_share > MOST_STUCK and not (self.is_still.any() or self.fit_problems):
+            return [
+                f"{self.stuck_share:.0%} of the chains never left the true values, so those "
+                "simulations are unchecked. A bug that puts the truth far in a tail can do that."
+            ]
         if not self.is_still.any():
             return []
         meant = ' If the kernel is not meant to update them, make them "hidden".'
@@ -336,12 +359,17 @@ class _Judgement:
         if self.rows.has("unseen_mass"):
             ess = self._ess(np.ones(len(self.rows.names), bool))
             notes.append(f"The draws are weighted by log_weight ({ess}).")
-            if 0 < self.dropped_share <= convergence.TOLERATED_SHARE:
+            if 0 < self.dropped_share <= MISSING_SHARE:
                 notes.append(self._dropped())
+        if run and run.not_started and not found.often_not_started:
+            notes.append(self._not_started())
+        if MISSING_SHARE < self.stuck_share <= MOST_STUCK:
+            notes.append(f"{self.stuck_share:.0%} of the chains never left the true values.")
         if run and run.held:
             notes.append(
                 "Discrete parameters stayed at their true values, and are untested: "
-                f"{listing(run.held)}."
+                f"{listing(run.held)}. The others are checked only given those values, so an error "
+                "in their prior may not show."
             )
         if run and run.stopped:
             notes.append(f"The run stopped early, by an anytime-valid test at {found.alpha:g}.")

@@ -20,6 +20,7 @@ from sbcframe.tables.weights import trend_shift
 
 # The shares of the level. Where their tests cannot be made, each variable's own ranks get them.
 DEPENDENCE_SHARE, ARRAYS_SHARE = 0.2, 0.08
+MISSING_SHARE = 0.01  # of the simulations, which may go unchecked in a pass
 
 
 class Rejections:
@@ -59,10 +60,13 @@ class Rejections:
         self.movement = assured_movement(rows, self.tied, of_kernel)
         # A truth of exactly 0 is outside the model, also for the quantities that read it.
         excused = self.underflows | (self.is_quantity & self.underflows.any())
+        # Chains wander where no chain could start, which bends the ranks of those that did.
+        self.often_not_started = bool(run and len(run.not_started) > MISSING_SHARE * run.n_sims)
+        excused |= self.often_not_started
 
         self.dependence = Dependence(rows, self.mixing, run, sequential, covariates, exclude)
         self.dependent = self.dependence.tests(self.tested, DEPENDENCE_SHARE)
-        self.arrays = self._test_arrays(excused)
+        self.arrays = self._test_arrays(excused | self.mixing.has_duplicates)
         self.own_share = 1 - DEPENDENCE_SHARE * (not self.dependent.empty)
         self.own_share -= ARRAYS_SHARE * (not self.arrays.empty)
         self.own = run_rank_tests(
@@ -97,8 +101,8 @@ class Rejections:
         return bool(self.failed.any() or self.arrays["failed"].any())
 
     def _survives_weights(self, codes: Array) -> Array | bool:
-        """Mark the dependences that the mass which weighted draws miss cannot explain."""
-        if not self.rows.has("unseen_mass"):
+        """Mark the dependences too strong for what weighted or resampled draws miss to explain."""
+        if not (self.rows.has("unseen_mass") or self.mixing.has_duplicates.any()):
             return True
         p, adjusted = (self.dependent[name].to_numpy(float) for name in ("p_value", "p_adjusted"))
         allowed = 2 * allow_for(p / 2, trend_shift(self.rows)[codes])

@@ -56,6 +56,7 @@ class RunContext:
     has_modes: Callable[[int, str], bool | None]  # whether a fit's chains mix, but not together
     from_truth: str  # what chains from the truth have checked, if any: "model" or "kernel"
     held: tuple[str, ...]  # the parameters that those could not move
+    not_started: list[str]  # why, for each of those that could not start
     contradictions: Mapping[int, list[str]]  # by sim_id
 
 

@@ -5,14 +5,12 @@ import numpy as np
 from sbcframe.maths.arrays import Array
 from sbcframe.tables.source import Rows
 
-MOST_UNSEEN = 0.1  # of a posterior; a fit that may miss more gets no rank
-
 _SCORE_ERROR = 2  # how far an unseen truth moves the normal score of its rank
 
 
 def is_dropped(rows: Rows) -> Array:
     """Mark the rows that have too few effective draws for a rank."""
-    marked: Array = rows.known("unseen_mass") > MOST_UNSEEN
+    marked: Array = rows.known("unseen_mass") == 1
     return marked
 
 
@@ -29,5 +27,9 @@ def unseen_mass(rows: Rows) -> Array:
 
 
 def trend_shift(rows: Rows) -> Array:
-    """Return how far the unseen mass could shift each variable's z-value against a covariate."""
-    return _SCORE_ERROR * np.sqrt(np.bincount(rows.codes, unseen_mass(rows) ** 2, len(rows.names)))
+    """Return how far the unseen mass could shift each variable's z-value against a covariate.
+
+    Draws that repeat a few particles were weighted once, and miss about one particle's share.
+    """
+    unseen = np.fmax(unseen_mass(rows), 1 / rows.known("ess_distinct"))
+    return _SCORE_ERROR * np.sqrt(np.bincount(rows.codes, unseen**2, len(rows.names)))

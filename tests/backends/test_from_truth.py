@@ -152,6 +152,29 @@ def test_stan_ranks_random_generated_quantities_and_names_a_wrong_shape():
         run(stan_backend(), sbc.Datasets(made.variables | {"z": coins}, made.generated))
 
 
+@pytest.mark.xdist_group("stan_backend")
+def test_stan_takes_a_simplex_that_was_rounded_but_no_other():
+    made = datasets(5)
+    shares = made.variables["shares"]
+    for given, n_run in (shares.astype("f") + 1e-6, 5), (shares + 0.01, 1):
+        truths = made.variables | {"shares": given}
+        assert len(run(stan_backend(), sbc.Datasets(truths, made.generated))) == n_run
+
+
+def test_numpyro_does_not_fail_truths_that_single_precision_puts_on_a_bound():
+    numpyro = pytest.importorskip("numpyro")
+    from sbcframe_backends.numpyro import NumPyroBackend, NumPyroGenerator
+
+    def model(y=None):
+        p = numpyro.sample("p", numpyro.distributions.Dirichlet(np.full(4, 0.1)))
+        numpyro.sample("y", numpyro.distributions.Multinomial(10, p), obs=y)
+
+    made = sbc.generate_datasets(NumPyroGenerator(model, ["y"]), 60, seed=1)
+    verdict = run(NumPyroBackend(model), made).check()
+    assert verdict.status == "inconclusive"
+    assert "the true value of p is on a bound, up to rounding" in flat(verdict)
+
+
 def test_blackjax_asks_for_the_inverse_of_its_transform():
     with pytest.raises(sbc.InputError, match="to_position="):
         run(blackjax_backend(inverse=False), datasets(2))

@@ -496,3 +496,35 @@ class TestASimulatorOfOnesOwn:
         datasets = sbc.Datasets({"mu": [0.0]}, [{"x": REAL, "y": REAL, "z": 1}])
         results = sbc.compute_sbc(datasets, NumPyroBackend(model, **SHORT), n_jobs=1)
         assert list(results.backend_diagnostics.unused_data) == ["x, z"]
+
+
+def test_an_enumerated_scan_has_a_log_lik_without_a_template():
+    def model(y=None):
+        mu = numpyro.sample("mu", dist.Normal(jnp.array([-2.0, 2.0])).to_event(1))
+
+        def step(state, observed):
+            moves = dist.Categorical(jnp.array([[0.9, 0.1], [0.2, 0.8]])[state])
+            state = numpyro.sample("z", moves, infer={"enumerate": "parallel"})
+            numpyro.sample("y", dist.Normal(mu[state]), obs=observed)
+            return state, None
+
+        scan(step, 0, y, length=4)
+
+    variables, generated = {"mu": np.array([[-1.0, 1.0]])}, {"y": np.arange(4.0)}
+    blank, templated = (
+        NumPyroGenerator(model, ["y"], data).dquants.compute(variables, generated, rng=None)
+        for data in (None, generated)
+    )
+    assert blank["log_lik"] == pytest.approx(templated["log_lik"])
+
+
+def test_log_lik_is_in_float64_after_the_model_has_run_in_float32():
+    x = np.arange(6.0) + 0.1
+
+    def model(y):
+        sample("y", dist.Normal(sample("slope", dist.Normal()) * x + x, x), obs=y)
+
+    earlier = jax.jit(lambda: numpyro.infer.util.log_density(model, (x,), {}, {"slope": 1.0})[0])
+    earlier()
+    values = evaluate(NumPyroBackend(model).log_lik(), {"slope": np.zeros(1)}, {"y": x})
+    assert values[0] == pytest.approx(stats.norm.logpdf(0, 0, x).sum(), rel=1e-12)

@@ -186,6 +186,14 @@ def test_files_that_may_be_mismatched_are_refused(folder):
             results_from_stan(truths, fits, **options)
 
 
+def test_a_fit_that_lacks_a_chain_is_refused(folder):
+    write_job(3)
+    lost = sorted(folder.rglob("fit_2_*.csv"))[-1]
+    lost.unlink()
+    with pytest.raises(sbc.InputError, match=r"fit_2_1\.csv has 1 of the 2 files"):
+        results_from_stan("truths.csv", f"{lost.parent}/fit_{{id}}_*.csv")
+
+
 def test_data_that_stan_would_not_read_are_refused(folder):
     Path("1.json").write_text('{"y": [0.3, "NA"]}')
     with pytest.raises(sbc.InputError, match=r"'y' in 1\.json holds text"):

@@ -75,6 +75,15 @@ def test_a_wrong_kernel_that_hardly_moves_is_inconclusive(sd):
     assert "hardly moved rate" in str(verdict)
 
 
+def test_a_kernel_that_is_stuck_on_many_datasets_is_inconclusive():
+    def step(state, generated, rng):
+        return state if generated["y"] > 1 else metropolis(state, generated, rng)
+
+    verdict = check(simulate_counts, step, 400)
+    assert verdict.status == "inconclusive"
+    assert "of the chains never left the true values" in str(verdict)
+
+
 def test_a_variable_that_the_kernel_never_moves_is_inconclusive_until_it_is_hidden():
     one_block = partial(gibbs, order="a")
     assert check(simulate_pair, one_block, 100, thin=1).outcomes == {

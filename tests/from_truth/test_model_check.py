@@ -192,6 +192,36 @@ def test_a_truth_that_underflowed_is_no_contradiction():
     assert (len(results), results.check(STRICT).status) == (40, "inconclusive")
 
 
+def test_a_simulator_that_clips_where_the_model_truncates_is_no_pass():
+    def simulate(rng):
+        mu = max(rng.normal(), 0.0)
+        return {"mu": mu}, {"y": rng.normal(mu, 1, 3)}
+
+    backend = Density(
+        lambda data, u: normal(data, np.exp(u)) + u,
+        {"u": ()},
+        to_position=lambda variables: {"u": np.log(variables["mu"])},
+        to_variables=lambda points: {"mu": np.exp(points["u"])},
+    )
+    verdict = run(simulate, backend, 200).check()
+    assert verdict.status == "inconclusive"
+    assert "could start, most often because the true value of u is on a bound" in flat(verdict)
+
+
+def test_a_gradient_that_is_often_nan_is_no_pass():
+    class Undefined(Density):
+        def chain_target(self, generated):
+            def function(x):
+                slope = generated["y"].sum() - 4 * x
+                return normal(generated, x)[0], slope * (np.nan if generated["y"][0] > 2 else 1)
+
+            return sbc.DensityTarget(self.model_density(generated), value_and_gradient=function)
+
+    verdict = run(simulate_normal, Undefined(normal, {"mu": ()}), 200).check()
+    assert verdict.status == "inconclusive"
+    assert "gradient is not finite at the true values" in flat(verdict)
+
+
 def test_a_deterministic_variable_that_differs_is_named_at_once():
     def simulate(rng):
         variables, generated = simulate_normal(rng)

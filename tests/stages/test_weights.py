@@ -44,7 +44,7 @@ def sorted_by_weight(generated, rng):
 
 
 def from_the_prior(generated, rng):
-    mu = rng.normal(size=(3000, 2))
+    mu = rng.normal(size=(6000, 2))
     logs = -0.5 * ((generated["y"] - mu[:, None]) ** 2).sum(axis=(1, 2))
     return sbc.Draws({"mu": mu[None]}, {"log_weight": logs[None]})
 
@@ -76,6 +76,31 @@ def test_too_few_effective_draws_are_inconclusive(proposal):
     verdict = run(importance, 500, n_draws=200, **proposal).check(0.001)
     assert verdict.status == "inconclusive"
     assert "too few effective draws" in flat(verdict)
+
+
+def test_weights_that_are_wrong_and_uneven_in_a_few_fits_are_no_pass():
+    def fit(generated, rng):
+        made = importance(generated, rng)
+        return made | {"log_weight": made["log_weight"] * (-1 if generated["y"][0, 0] > 2 else 1)}
+
+    verdict = run(fit).check()
+    assert not verdict
+    assert "too few effective draws" in flat(verdict)
+
+
+def test_particles_with_few_ancestors_are_inconclusive():
+    def fit(generated, rng):
+        draws = from_the_prior(generated, rng)
+        weights = np.exp(draws.log_weights[:100])
+        return {"mu": rng.choice(draws["mu"][0, :100], 500, p=weights / weights.sum())}
+
+    assert run(fit, 600).check(0.001).status == "inconclusive"
+
+
+@pytest.mark.parametrize(("name", "shape"), [("logwt", (9,)), ("log_weight", (9, 1))])
+def test_other_forms_of_log_weights(name, shape):
+    fit = {"x": np.arange(9.0), name: np.where(np.arange(9) < 4, 0, -np.inf).reshape(shape)}
+    assert models.run_on({"x": 0.5}, fit).stats["mean"][0] == 1.5
 
 
 def test_the_summaries_and_the_ess_use_the_weights():
@@ -131,6 +156,7 @@ def test_equal_weights_and_a_true_variable_of_that_name_weight_nothing():
     [
         ({"log_weight": [0, 1, np.nan]}, "largest log weight is nan"),
         ({"log_weight": [-np.inf] * 3}, "at least one must be finite"),
+        ({"log_weight": [0.2, 0.3, 0.5]}, "as plain weights do"),
         ({"weights": [0.2, 0.3, 0.5]}, 'their logarithms as "log_weight"'),
     ],
 )
