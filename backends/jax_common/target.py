@@ -1,6 +1,6 @@
 """Chains from the truth on a density that JAX differentiates."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,8 +24,10 @@ class CompiledTarget:
         self._functions, self._settings = (log_density, variables), settings
         self._compiled: dict[Any, tuple[Compiled, Compiled]] = {}
 
-    def bind(self, density: sbc.LogDensity, data: Any, **options: Any) -> sbc.DensityTarget:
-        """Return the target for a dataset whose parameters are those of `density`."""
+    def bind(
+        self, density: sbc.LogDensity, data: Any, others: Iterable[str] = (), **options: Any
+    ) -> sbc.DensityTarget:
+        """Return the target of a density. `others` names the entries that `data` leaves out."""
         vector = np.zeros(density.size)
         if (key := tuple(density.shapes.items())) not in self._compiled:
             layout = replace(density, function=len)  # so that the code holds no dataset
@@ -48,11 +50,7 @@ class CompiledTarget:
             return {name: np.array([each[name] for each in found]) for name in found[0]}
 
         ignored = gradient.ignored & variables.ignored
-        unused = [
-            str(name)
-            for name in options.pop("entries", data)
-            if name in ignored or name not in data
-        ]
+        unused = [*(str(name) for name in data if name in ignored), *map(str, others)]
         return sbc.DensityTarget(
             density,
             value_and_gradient=value_and_gradient,

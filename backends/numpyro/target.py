@@ -57,7 +57,7 @@ class NumPyroTargets:
         return self._target.bind(
             self._density.log_density(data, shapes, self._settings),
             data,
-            entries=[*data, *others],
+            others,
             to_position=to_position,
             terms=lambda variables: locate(variables)[2],
         )

@@ -80,6 +80,11 @@ def run(
     return not done.returncode, messages
 
 
+def failure(messages: str) -> RuntimeError:
+    """Return the error for a run that did not succeed."""
+    return RuntimeError(f"Stan failed:\n{messages.rstrip()}")
+
+
 def read_outputs(program: StanProgram, files: Sequence[Path]) -> dict[str, Any]:
     """Read one CSV file per chain into arrays shaped (chains, draws, *shape).
 

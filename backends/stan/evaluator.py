@@ -10,7 +10,7 @@ import stanio
 
 import sbcframe as sbc
 
-from .cmdstan import read_csv, read_unconstrained, run, scratch_folder
+from .cmdstan import failure, read_csv, read_unconstrained, run, scratch_folder
 from .data import data_json
 from .model import StanProgram
 
@@ -32,7 +32,7 @@ class Evaluator:
         arguments = ["diagnostic_file=diagnostic.csv", f"init={init}", *_ONE_DRAW]
         succeeded, messages = run(self.program, folder, self.seed, _OUTPUT, arguments)
         if not succeeded:
-            raise RuntimeError(f"Stan failed:\n{messages.rstrip()}")
+            raise failure(messages)
         return read_unconstrained([folder / "diagnostic.csv"])
 
     def at_unconstrained(self, points: Any) -> Any:
@@ -107,7 +107,7 @@ class Evaluator:
             raise self._other_parameters(columns)
         if _REJECTED.search(messages):
             return None
-        raise RuntimeError(f"Stan failed:\n{messages.rstrip()}")
+        raise failure(messages)
 
     def _other_parameters(self, columns: Sequence[str]) -> sbc.InputError:
         given = dict.fromkeys(column.split(".")[0] for column in columns)

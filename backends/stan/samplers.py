@@ -14,7 +14,7 @@ import numpy as np
 import sbcframe as sbc
 
 from ..common import with_whole_numbers
-from .cmdstan import read_outputs, read_unconstrained, run
+from .cmdstan import failure, read_outputs, read_unconstrained, run
 from .model import StanProgram
 
 # For each method: CmdStanPy's class of arguments, and that class's names for our options.
@@ -227,5 +227,5 @@ def _init_argument(inits: Sequence[str]) -> str:
 def _report(succeeded: bool, messages: str) -> None:
     """Print Stan's messages, for the run to capture, or raise them."""
     if not succeeded:
-        raise RuntimeError(f"Stan failed:\n{messages.rstrip()}")
+        raise failure(messages)
     print(messages, end="")

@@ -10,7 +10,7 @@ import stanio
 
 import sbcframe as sbc
 
-from .cmdstan import read_csv, read_outputs, run, scratch_folder
+from .cmdstan import failure, read_csv, read_outputs, run, scratch_folder
 from .model import StanProgram
 from .source import blocks
 
@@ -26,7 +26,7 @@ _REJECTION = re.compile(
 _PREAMBLE = re.compile(r"Error evaluating the log probability at the initial value\. |Exception: ")
 _PLACE = re.compile(r"\(in '[^']*', line (\d+),[^)]*\)")
 _NEAR_ZERO = 0.5
-_WRONG_SHAPE = re.compile(r"mismatch in .*|variable does not exist.*")
+_WRONG_SHAPE = re.compile(r"mismatch in .*parameter initialization.*")
 
 
 class StanTarget(sbc.ChainTarget):
@@ -76,11 +76,9 @@ class StanTarget(sbc.ChainTarget):
             needed = lacking & (any_state[0].variables or {}).keys() if any_state else lacking
             self.require(variables, dict.fromkeys(sorted(needed)))
         if not states:
-            nowhere, reason = (
-                sbc.ChainState(np.empty(0), -np.inf, np.empty(0)),
-                self._rejection(messages),
-            )
-            return nowhere if reason.startswith("Gradient") else nowhere._replace(problem=reason)
+            reason = self._rejection(messages)
+            problem = "" if reason.startswith("Gradient") else reason
+            return sbc.ChainState(np.empty(0), -np.inf, np.empty(0), problem=problem)
         outputs = states[0].variables or {}
         determined = {name: outputs[name] for name in outputs if name not in self._random}
         self._at_truth = states[0]._replace(variables=determined)
@@ -161,7 +159,7 @@ class StanTarget(sbc.ChainTarget):
     def _rejection(self, messages: str) -> str:
         """Return why Stan could not start, with the line of the program that it cites."""
         if not (found := _REJECTION.search(messages)):
-            raise RuntimeError(f"Stan failed:\n{messages.rstrip()}")
+            raise failure(messages)
         lines, reason = self._program.source.split("\n"), " ".join(found[1].split()).rstrip(".")
         return _PLACE.sub(
             lambda place: f"(line {place[1]}: {lines[int(place[1]) - 1].strip()})",

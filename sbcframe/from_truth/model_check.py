@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from sbcframe.arguments import listing
 from sbcframe.concepts.backend import (
     CONTRADICTIONS,
     Backend,
@@ -82,8 +81,8 @@ class FromTruth(ChainBackend):
                 draws = {name: np.repeat(a[None], self.draws, 0) for name, a in variables.items()}
             else:
                 draws = self._draws(target, truth, variables, (n_before, n_after), found, rng)
-        found |= {"held": listing(target.held) if target.held else ""}
-        found |= {"unused_data": target.unused_data, "seconds": time.perf_counter() - started}
+        found |= {"held": ", ".join(target.held), "unused_data": target.unused_data}
+        found["seconds"] = time.perf_counter() - started
         return self.chain_fit(draws, n_before, found)
 
     def hash_for_cache(self) -> dict[str, Any]:

@@ -62,11 +62,8 @@ def _probe(
             break
         step /= 30
     assert start is not None
-    return (
-        _scales(states, np.full(size, step / _FIRST_STEP), flat=step / _FIRST_STEP),
-        start,
-        n_gradients,
-    )
+    unit = step / _FIRST_STEP
+    return _scales(states, np.full(size, unit), flat=unit), start, n_gradients
 
 
 def _n_points(states: list[ChainState]) -> int:

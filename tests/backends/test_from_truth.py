@@ -116,11 +116,11 @@ def backend(request):
 
 
 def test_the_right_model_passes_and_a_wrong_likelihood_fails(backend):
-    results = run(backend, sbc.bind_datasets(datasets(130), datasets(50, sd=0.4)), dquants=LOG_LIK)
+    results = run(backend, sbc.bind_datasets(datasets(180), datasets(50, sd=0.4)), dquants=LOG_LIK)
     assert not results.errors
-    assert results[:130].check(STRICT).status == "pass"
-    assert results[130:].check().status == "fail"
-    assert results[:130].backend_diagnostics["n_gradients"].mean() < 400
+    assert results[:180].check(STRICT).status == "pass"
+    assert results[180:].check().status == "fail"
+    assert results[:180].backend_diagnostics["n_gradients"].mean() < 400
 
 
 def test_what_needs_no_statistics_is_named_at_once(backend):
@@ -247,6 +247,6 @@ def test_bambi():
         {"x": rng.normal(2, 1, 24), "g": list("abcd") * 6, "y": rng.normal(size=24)}
     )
     model = bambi.Model("y ~ x + (1|g)", table)
-    made = sbc.generate_datasets(BambiGenerator(model), 150, seed=1)
+    made = sbc.generate_datasets(BambiGenerator(model), 220, seed=1)
     verdict = run(BambiBackend(model), made).check(STRICT, variables=["x", "sigma", "log_lik"])
     assert verdict.status == "pass"

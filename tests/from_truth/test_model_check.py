@@ -155,7 +155,7 @@ def test_discrete_parameters_stay_at_the_truth_and_are_listed():
         lambda data, mu, k: normal({"y": data["y"] - 2 * k[:, None]}, mu), {"mu": (), "k": ()}
     )
     dquants = sbc.derived_quantities({"mean": lambda mu, k: mu + 2 * k})
-    verdict = run(simulate_mixture, backend, 100, dquants=dquants).check(STRICT)
+    verdict = run(simulate_mixture, backend, 180, dquants=dquants).check(STRICT)
     assert verdict.outcomes == {"mu": "pass", "k": "untested", "mean": "pass"}
     assert "stayed at their true values, and are untested: k." in flat(verdict)
 
@@ -230,7 +230,7 @@ def test_a_deterministic_variable_that_differs_is_named_at_once():
     def check(factors, **attributes):
         to_variables = lambda points: points | {"scaled": points["mu"][:, None] * factors}  # noqa: E731
         backend = sbc.FromTruth(Density(normal, {"mu": ()}, to_variables=to_variables))
-        return sbc.compute_sbc(simulated(simulate, 120, **attributes), backend, n_jobs=1)
+        return sbc.compute_sbc(simulated(simulate, 170, **attributes), backend, n_jobs=1)
 
     wrong = check([1, 3])
     assert len(wrong) == 1
