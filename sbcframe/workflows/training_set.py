@@ -69,7 +69,7 @@ def _key(numbers: Array) -> int:
 def _fractions(numbers: Array) -> Array:
     """Return the first numbers that are not whole, chosen alike in either precision."""
     single = numbers.astype(np.float32)
-    return numbers[single != single.round()][:_KEPT_FRACTIONS]
+    return np.asarray(numbers[single != single.round()][:_KEPT_FRACTIONS])
 
 
 def _could_be_copies(first: Array, second: Array) -> bool:
