@@ -50,6 +50,7 @@ model {
 }
 """)
 wrong, right = (StanBackend(stan_file, data={"power": power}) for power in (3, 4))
+wrong.prepare({})  # compile now, so that the times below leave that out
 
 # %% [markdown]
 # ## The simulator
