@@ -66,7 +66,9 @@ def normal_arrays(n_sims=40, n_draws=49, size=2, seed=0):
     return theta, y, rng.normal(y[:, None] / 2, 0.5**0.5, (n_sims, n_draws, size))
 
 
-@pytest.mark.parametrize("library", ["numpy", "torch", "jax"])
+@pytest.mark.parametrize(
+    "library", ["numpy", "torch", pytest.param("jax", marks=pytest.mark.engine)]
+)
 def test_bare_arrays_are_theta_and_y(library):
     theta, y, draws = (array.astype("f4") for array in normal_arrays())
     convert = {"numpy": np.asarray, "torch": Tensor}.get(library)
