@@ -1,5 +1,6 @@
 """Making sure that fits give in workers, side by side, what they give in the calling process."""
 
+import os
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -55,11 +56,17 @@ class WorkerChecks:
         for task, record in answers:
             if isinstance(record, Record) and self._side_by_side:
                 self._check_files(record)
-            if control and task is control[0]:
-                _compare(task, record, control[1])
-                self._control = None
-            elif isinstance(record, Record) and record.error:
-                self._check_error(task, record)
+            try:
+                if control and task is control[0]:
+                    _compare(task, record, control[1])
+                    self._control = None
+                elif isinstance(record, Record) and record.error:
+                    self._check_error(task, record)
+            except WorkersDifferError:
+                # The first answer may be one that another worker's file has already spoilt.
+                if self._side_by_side and (path := _scratch_file(record)):
+                    raise _shared(path) from None
+                raise
         # Whether a file is shared shows only once two workers have written one.
         return [] if self._control or len(self._writing_processes) == 1 else self.release()
 
@@ -75,11 +82,7 @@ class WorkerChecks:
                 if is_used or self._fit_here:
                     self._writing_processes.add(accesses.process)
                     if self._writers.setdefault(path, accesses.process) != accesses.process:
-                        raise SharedFileError(
-                            f"Each fit writes {path}, so fits that run side by side overwrite each "
-                            "other's. Give each fit a folder of its own, with "
-                            "tempfile.TemporaryDirectory()."
-                        )
+                        raise _shared(path)
 
     def _check_error(self, task: Task, record: Record) -> None:
         """Try each kind of failure once in the calling process."""
@@ -88,6 +91,20 @@ class WorkerChecks:
             if not self._fit_here(task).error:
                 raise _fails_only_there(task, record.error)
             self._known_errors.add(kind)
+
+
+def _scratch_file(record: Record | Lost) -> str | None:
+    """Return a file that a fit wrote, then used, and left behind."""
+    accesses = record.fit_accesses if isinstance(record, Record) else None
+    replaced = accesses.replaced if accesses else {}
+    return next((path for path in replaced if replaced[path] and os.path.isfile(path)), None)
+
+
+def _shared(path: str) -> SharedFileError:
+    return SharedFileError(
+        f"Each fit writes {path}, so fits that run side by side overwrite each other's. Give each "
+        "fit a folder of its own, with tempfile.TemporaryDirectory()."
+    )
 
 
 def _compare(task: Task, there: Record | Lost, here: Record) -> None:

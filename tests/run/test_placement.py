@@ -60,6 +60,16 @@ def test_fits_that_share_a_scratch_file_stay_on_one_core():
     )
 
 
+def test_the_file_is_blamed_also_if_the_first_answer_is_spoilt():
+    def spoilt_in_workers(generated, here=os.getpid()):  # noqa: B008
+        read = through_a_file(generated)
+        return read if os.getpid() == here else {"y": read["y"] + 1}
+
+    results = sbc.compute_sbc(models.datasets(30), backend(spoilt_in_workers))
+    assert_right(results)
+    assert "Ran on one core. Each fit writes" in text(results)
+
+
 def test_with_workers_demanded_that_is_an_error_and_nothing_is_cached():
     with pytest.raises(sbc.InputError, match=r"data\.npy.*overwrite each other"):
         sbc.compute_sbc(models.datasets(100), backend(through_a_file), cache="cache", n_jobs=2)
